@@ -1,0 +1,83 @@
+"""Bytes and text from users' files, within stated limits on what they may expand to."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import unicodedata
+import zlib
+from typing import IO
+
+from upath import UPath
+
+from brainscale.errors import BrainscaleError
+from brainscale.store import locate
+
+Source = str | os.PathLike[str] | UPath
+
+MIB = 2**20
+# What one file may hold once unpacked. The largest real inputs are the 5 MiB of GO gene
+# sets and the 294 MiB of Allen's 25 µm annotation.
+TEXT_LIMIT = 128 * MIB
+MATRIX_LIMIT = 1024 * MIB
+VOLUME_LIMIT = 512 * MIB
+
+
+class BadFile(BrainscaleError):
+    """A file whose content is unusable, so that reading it again would not help."""
+
+
+def check_size(size: int, limit: int, name: object) -> None:
+    """Refuse content that is, or declares itself to be, larger than `limit` bytes."""
+    if size > limit:
+        raise BadFile(
+            f"{name} expands to more than the limit of {limit // MIB:,} MiB for this kind of "
+            "file. Check that it is the file you meant, or split or downsample it."
+        )
+
+
+def read_bounded(stream: IO[bytes] | gzip.GzipFile, limit: int, name: object) -> bytes:
+    """Read a stream to its end, stopping as soon as it passes `limit`."""
+    pieces, size = [], 0
+    while piece := stream.read(4 * MIB):
+        pieces.append(piece)
+        size += len(piece)
+        check_size(size, limit, name)
+    return b"".join(pieces)
+
+
+def read_bytes(source: Source, limit: int) -> bytes:
+    """The content of a file or URL, unpacked if its name ends in `.gz`."""
+    path = locate(source)
+    try:
+        with path.open("rb") as stream:
+            if path.suffix.lower() != ".gz":
+                return read_bounded(stream, limit, path)
+            return read_bounded(gzip.GzipFile(fileobj=stream), limit, path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadFile(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise BadFile(f"{path} is a folder. Give the path of a file.") from None
+    except PermissionError:
+        raise BrainscaleError(f"You have no permission to read {path}.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise damaged(path, error) from None
+
+
+def damaged(name: object, cause: object) -> BadFile:
+    return BadFile(f"{name} is truncated or damaged ({cause}). Copy or download it again.")
+
+
+def read_text(source: Source, limit: int = TEXT_LIMIT) -> str:
+    """The UTF-8 text of a file or URL, with `\\n` line ends and composed accents."""
+    data = read_bytes(source, limit)
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadFile(
+            f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8 "
+            "(in a spreadsheet, as 'CSV UTF-8')."
+        ) from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\0", "")
+    return unicodedata.normalize("NFC", text)

@@ -1,0 +1,291 @@
+"""Users' tables and gene lists, as people and spreadsheets save them.
+
+Every cell is read as text, so a gene named `NA` stays one. Callers convert the columns
+that they know to be numeric with `numbers` and `integers`.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import chain, islice
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from brainscale.errors import BrainscaleError
+from brainscale.readers.files import Source, read_text
+
+# Column names, or a mapping from each name to the other names that it may go by.
+Columns = Sequence[str] | Mapping[str, Sequence[str]]
+Row = tuple[int, list[str]]
+
+GENE_COLUMN = {
+    "gene": ("symbol", "gene_symbol", "gene_acronym", "genes", "symbols", "acronym", "gene_name")
+}
+
+# Commas last: the cells of the other two kinds of file often hold commas.
+_DELIMITERS = "\t;,"
+_ROWS_SEARCHED = 60
+_BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+_GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"
+_COMMA_NUMBER = rf"(?!{_GROUPED % ','}\b)[-+−]?\d+,\d+(?:[eE][-+]?\d+)?"
+_MONTH = "(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|mrz)"
+_DATE = re.compile(
+    rf"\d\d?[-/. ] ?{_MONTH}([-/. ]\d{{2,4}})?|{_MONTH}[-/ ]\d\d"
+    r"|\d{4}-\d\d-\d\d( [\d:]+)?|\d\d?[/.]\d\d?[/.]\d{2,4}",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table whose delimiter and header are known, and whose rows are read on demand."""
+
+    name: str
+    text: str
+    delimiter: str
+    header_line: int
+    header: list[str]
+
+    @property
+    def decimal_comma(self) -> bool:
+        """Whether some cell is a number that only makes sense with a decimal comma."""
+        edge = '"' if self.delimiter == "," else f'["\n{self.delimiter}]'
+        return re.search(f"{edge} *{_COMMA_NUMBER} *(?:{edge}|$)", self.text) is not None
+
+    def rows(self) -> Iterator[Row]:
+        """Line number and cells of each row below the header that holds something."""
+        for line, cells in _rows(self.text, self.delimiter, self.name):
+            if line > self.header_line and cells != self.header:
+                yield line, cells
+
+
+def open_sheet(text: str, name: str, required: Columns = ()) -> Sheet:
+    """Find the delimiter and the header of a table, below any title rows."""
+    candidates = [(delimiter, _first_rows(text, delimiter, name)) for delimiter in _DELIMITERS]
+    if not any(rows for _, rows in candidates):
+        list(_rows(text, ",", name))  # Raises if broken quoting is why nothing was read.
+        raise BrainscaleError(f"{name} is empty. Save or export it again.")
+    wanted = _with_aliases(required)
+    named = [
+        Sheet(name, text, delimiter, line, cells)
+        for delimiter, rows in candidates
+        for line, cells in rows
+        if wanted and len(_match(cells, wanted)) == len(wanted)
+    ]
+    if named:
+        # A line of export details can name a column too, but the header is wider.
+        return max(named, key=lambda sheet: (_width(sheet.header), -sheet.header_line))
+    sheet = _by_shape(candidates, text, name)
+    if wanted:
+        found = _match(sheet.header, wanted).values()
+        absent = [" or ".join(map(repr, (c, *wanted[c][:2]))) for c in wanted if c not in found]
+        raise BrainscaleError(
+            f"{name} has no column named {', nor '.join(absent)}. Line {sheet.header_line} "
+            f"reads: {', '.join(sheet.header[:12])[:200]}. Add or correct the header row."
+        )
+    return sheet
+
+
+def read_table(source: Source, required: Columns = (), optional: Columns = ()) -> pd.DataFrame:
+    """Read a CSV or TSV file, gzipped or not, with every cell as stripped text.
+
+    `required` and `optional` columns are found whatever their case, spacing and punctuation,
+    and come back under the names asked for. Other columns keep their own names. The index is
+    the line number in the file, for messages. Title rows and empty rows are left out.
+    """
+    sheet = open_sheet(read_text(source), str(source), required)
+    return _frame(sheet, {**_with_aliases(required), **_with_aliases(optional)})
+
+
+def numbers(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
+    """A column of `read_table` as floats, NaN where it is blank or says NA."""
+    return np.array([float(text or "nan") for text in _number_texts(table, column)])
+
+
+def integers(table: pd.DataFrame, column: str, blank: int | None = None) -> NDArray[np.int64]:
+    """A column of `read_table` as exact integers. Blank cells need a `blank` value."""
+    values = []
+    for line, text in zip(table.index, _number_texts(table, column), strict=True):
+        value = Decimal(text) if text else blank
+        # Spreadsheets show 312782578 as 3.13E+08, and save what they show.
+        rounded = isinstance(value, Decimal) and abs(value) >= 1e5 and _drops_digits(value)
+        if value is None or rounded or value != int(value) or abs(value) >= 2**63:
+            raise BrainscaleError(
+                f"{table.attrs['source']}, line {line}: {column!r} must be a whole number "
+                f"with all its digits, but is {table.at[line, column]!r}. Correct that cell."
+            )
+        values.append(int(value))
+    return np.array(values, dtype=np.int64)
+
+
+def number_text(cell: str, decimal_comma: bool, where: str) -> str:
+    """A cell as Python spells numbers, or "" for a blank. Anything ambiguous is refused."""
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if text.lower() in _BLANKS:
+        return ""
+    if decimal_comma and not re.fullmatch(_GROUPED % r"\.", text):
+        text = text.replace(",", ".")
+    elif decimal_comma or re.fullmatch(_GROUPED % ",", text):
+        raise BrainscaleError(
+            f"{where}: {cell!r} could have a decimal mark or a thousands separator. "
+            "Save numbers with a decimal point and no thousands separator."
+        )
+    if not _NUMBER.fullmatch(text):
+        raise BrainscaleError(
+            f"{where}: {cell!r} is not a plain number. Write it like -1234.5, with no unit or "
+            "thousands separator, or leave the cell empty."
+        )
+    return text
+
+
+def read_gene_list(source: Source) -> list[str]:
+    """Distinct gene names in the order given: one a line, one line of them, or a table's column."""
+    name = str(source)
+    text = re.sub(r"(?m)^ *#.*$", "", read_text(source))
+    heads = [_first_rows(text, delimiter, name) for delimiter in _DELIMITERS]
+    if any(_match(cells, GENE_COLUMN) for rows in heads for _, cells in rows):
+        genes = list(_frame(open_sheet(text, name, GENE_COLUMN), GENE_COLUMN)["gene"])
+    else:
+        rows = list(_rows(re.sub("[\t;]", ",", text), ",", name))
+        if len(rows) == 1:
+            genes = " ".join(rows[0][1]).split()
+        elif wide := [line for line, cells in rows if sum(map(bool, cells)) > 1]:
+            raise BrainscaleError(
+                f"{name}, line {wide[0]}: several columns, and none is headed 'gene'. "
+                "Put one gene on each line, or add a header row."
+            )
+        else:
+            genes = [cell for _, cells in rows for cell in cells]
+    genes = list(dict.fromkeys(filter(None, genes)))
+    if not genes:
+        raise BrainscaleError(f"{name} lists no genes. Put one gene on each line.")
+    if dates := spreadsheet_dates(genes):
+        raise BrainscaleError(f"{name}: {describe_dates(dates)}")
+    return genes
+
+
+def spreadsheet_dates(names: Iterable[str]) -> list[str]:
+    """The names that are dates, as a spreadsheet makes of Sept2 or March1."""
+    return [name for name in names if _DATE.fullmatch(name)]
+
+
+def describe_dates(dates: Sequence[str]) -> str:
+    return (
+        f"{', '.join(dates[:8])}: spreadsheet damage, which turns symbols such as Sept2 and "
+        "March1 into dates. The genes cannot be told from them: restore the symbols, with the "
+        "column formatted as text."
+    )
+
+
+def column_key(name: str) -> str:
+    """A column name without its case, spacing and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+    lines = (found[0] for found in re.finditer(r".*\n|.+", text))
+    # A quote that is never closed swallows this last line, and so gives itself away.
+    reader = csv.reader(chain(lines, ["\0"]), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for raw in reader:
+            if raw == ["\0"]:
+                return
+            if raw and raw[-1].endswith("\0"):
+                raise csv.Error("unexpected end of file")
+            cells = [cell.strip() for cell in raw]
+            if any(cells) and not cells[0].startswith("```"):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise BrainscaleError(
+            f"{name}, line {line}: a quotation mark is never closed, or a cell "
+            f"is too long ({error}). Correct that line."
+        ) from None
+
+
+def _first_rows(text: str, delimiter: str, name: str) -> list[Row]:
+    rows: list[Row] = []
+    try:
+        rows.extend(islice(_rows(text, delimiter, name), _ROWS_SEARCHED))
+    except BrainscaleError:
+        pass  # The wrong delimiter breaks quoting; with the right one, reading the rows says so.
+    return rows
+
+
+def _width(cells: list[str]) -> int:
+    return max(index for index, cell in enumerate(cells) if cell) + 1
+
+
+def _by_shape(candidates: list[tuple[str, list[Row]]], text: str, name: str) -> Sheet:
+    """Take the delimiter that splits most rows, and the first row as wide as the table."""
+    splitting = [c for c in candidates if 2 * sum(len(cells) > 1 for _, cells in c[1]) > len(c[1])]
+    delimiter, rows = splitting[0] if splitting else max(candidates, key=lambda c: len(c[1]))
+    widths = Counter(_width(cells) for _, cells in rows)
+    usual = max(widths, key=lambda width: (widths[width], width))
+    # One cell may be unnamed: R and pandas write no name above the row names.
+    needed = max(usual - 1, min(usual, 2))
+    full = (row for row in rows if sum(map(bool, row[1])) >= needed)
+    line, header = next(full, rows[0])
+    return Sheet(name, text, delimiter, line, header)
+
+
+def _with_aliases(columns: Columns) -> Mapping[str, Sequence[str]]:
+    return columns if isinstance(columns, Mapping) else dict.fromkeys(columns, ())
+
+
+def _match(header: list[str], wanted: Mapping[str, Sequence[str]]) -> dict[int, str]:
+    """The position in `header` of each wanted column; its own name wins over an alias."""
+    keys = [column_key(cell) for cell in header]
+    found: dict[int, str] = {}
+    for column, aliases in wanted.items():
+        places = (keys.index(key) for key in map(column_key, (column, *aliases)) if key in keys)
+        place = next((place for place in places if place not in found), None)
+        if place is not None:
+            found[place] = column
+    return found
+
+
+def _frame(sheet: Sheet, wanted: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    header = sheet.header[: _width(sheet.header)]
+    found = _match(header, wanted)
+    keys = [column_key(cell) for cell in header]
+    if twice := [header[place] for place in found if keys.count(keys[place]) > 1]:
+        raise BrainscaleError(f"{sheet.name} has two columns named {twice[0]!r}. Rename one.")
+    lines, rows = [], []
+    for line, cells in sheet.rows():
+        if any(cells[len(header) :]):
+            raise BrainscaleError(
+                f"{sheet.name}, line {line}: {_width(cells)} cells under {len(header)} column "
+                f"names. Name every column, and quote cells that hold {sheet.delimiter!r}."
+            )
+        lines.append(line)
+        rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
+    if not rows:
+        raise BrainscaleError(f"{sheet.name} has a header but no rows. Save or export it again.")
+    names = [found.get(place, cell) for place, cell in enumerate(header)]
+    table = pd.DataFrame(rows, columns=names, index=pd.Index(lines, name="line"), dtype=object)
+    table = table.loc[:, ~table.columns.duplicated()]
+    table.attrs = {"source": sheet.name, "decimal_comma": sheet.decimal_comma}
+    return table
+
+
+def _number_texts(table: pd.DataFrame, column: str) -> list[str]:
+    source, decimal_comma = table.attrs["source"], table.attrs["decimal_comma"]
+    return [
+        number_text(cell, decimal_comma, f"{source}, line {line}, column {column!r}")
+        for line, cell in table[column].items()
+    ]
+
+
+def _drops_digits(value: Decimal) -> bool:
+    return int(value.as_tuple().exponent) > 0

@@ -1,0 +1,147 @@
+import csv
+import gzip
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from brainscale.errors import BrainscaleError
+from brainscale.readers.files import MIB, read_text
+from brainscale.readers.tables import integers, numbers, read_gene_list, read_table
+
+CLEAN = 'id,gene,level\n312782578,NA,0.5\n312782582,"a, b; c",-1234.25\n3,=SUM(A1),\n'
+SAVED = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac line ends": CLEAN.replace("\n", "\r"),
+    "title": "My genes, 2024\nExported by,someone\nid,7\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,\n  \n"),
+    "header case": CLEAN.replace("id,gene,level", "ID , Gene Symbol,LEVEL"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "whole numbers with a point": CLEAN.replace("78,", "78.0,"),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "pasted twice": CLEAN.replace("\n3,", "\nid,gene,level\n3,"),
+    "semicolons": 'sep=;\nid;gene;level\n312782578;NA;0,5\n312782582;"a, b; c";-1234,25\n'
+    "3;=SUM(A1);n/a\n",
+    "tabs": "id\tgene\tlevel\n312782578\tNA\t0.5\n312782582\ta, b; c\t-1234.25\n3\t=SUM(A1)\n",
+    "quoted decimal commas": CLEAN.replace("0.5", '"0,5"').replace("-1234.25", '"-1234,25"'),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table [1].csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_table_as_people_save_it_equals_the_clean_one(saved, text):
+    table = read_table(saved(text), {"id": (), "gene": ("gene_symbol",)}, ["level"])
+    assert list(table["gene"]) == ["NA", "a, b; c", "=SUM(A1)"]
+    assert list(integers(table, "id")) == [312782578, 312782582, 3]
+    np.testing.assert_array_equal(numbers(table, "level"), [0.5, -1234.25, np.nan])
+
+
+@pytest.mark.parametrize("variant", ["title", "semicolons", "tabs", "trailing separator"])
+def test_the_header_is_found_without_knowing_its_names(saved, variant):
+    text = SAVED[variant].replace("Exported by,someone\nid,7\n", "").replace(", 2024", "")
+    assert list(read_table(saved(text)).columns) == ["id", "gene", "level"]
+
+
+def test_gzip_is_read_and_a_cut_one_refused(saved):
+    packed = gzip.compress(CLEAN.encode())
+    assert read_table(saved(packed, "t.CSV.GZ")).equals(read_table(saved(CLEAN)))
+    with pytest.raises(BrainscaleError, match=r"cut\.csv\.gz is truncated"):
+        read_table(saved(packed[:-12], "cut.csv.gz"))
+
+
+def test_text_past_the_limit_is_refused(saved):
+    path = saved(gzip.compress(b"0" * 9 * MIB, 1), "bomb.csv.gz")
+    with pytest.raises(BrainscaleError, match="limit of 1 MiB"):
+        read_text(path, MIB)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("id,level\n", "header but no rows"),
+        ("number,level\n1,2\n", "no column named 'id'.*number, level"),
+        ("id,ID,level\n1,2,3\n", "two columns named"),
+        ("id,level\n1,2\n2,0,5\n", "line 3: 3 cells under 2"),
+        ('id,level\n1,"2\n2,3\n', "line 2: a quotation mark"),
+        ('id,level\n1,"1,234"\n', "line 2.*thousands separator"),
+        ("id;level\n1;0,5\n2;1.234\n", "line 3.*thousands separator"),
+        ("id,level\n1,#DIV/0!\n", "line 2.*not a plain number"),
+        ("id,level\n1,inf\n", "not a plain number"),
+        ("id,level\n3.13E+08,1\n", "line 2.*all its digits"),
+        ("id,level\n1.5,1\n", "whole number"),
+        ("id,level\n,1\n", "whole number"),
+        ("id,level\n1,5 µm\n".encode("cp1252"), "line 2.*UTF-8"),
+    ],
+)
+def test_what_is_ambiguous_gets_its_cause(saved, content, message):
+    with pytest.raises(BrainscaleError, match=message):
+        table = read_table(saved(content), ["id", "level"])
+        integers(table, "id"), numbers(table, "level")
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(BrainscaleError, match=r"none\.csv does not exist"):
+        read_table(tmp_path / "none.csv")
+    with pytest.raises(BrainscaleError, match="is a folder"):
+        read_table(tmp_path)
+
+
+cell = st.text('ab1 ,;\t"=<é\n', max_size=6).map(lambda text: f"x{text}x")
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(cell, cell), min_size=1, max_size=4), st.sampled_from(",;\t"))
+def test_whatever_a_csv_writer_saves_comes_back(tmp_path_factory, rows, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("a", "b"), *rows])
+    path = tmp_path_factory.getbasetemp() / "round-trip.csv"
+    path.write_bytes(text.getvalue().encode())
+    assert list(read_table(path, ["a", "b"]).itertuples(index=False, name=None)) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Gad1\nNA\nNkx2-1\n",
+        "\ufeff# my genes\r\n Gad1 \r\n\r\nNA\r\nNkx2-1\r\nGad1",
+        'Gene\n"Gad1"\n"NA"\n"Nkx2-1"\n',
+        "Gad1, NA, Nkx2-1\n",
+        "Gad1 NA Nkx2-1",
+        "Gad1;;\nNA;;\nNkx2-1;;\n;;\n",
+        "My hits\n\np;Gene symbol\n0,1;Gad1\n0,2;NA\n0,3;Nkx2-1\n",
+        "```\nGad1\nNA\nNkx2-1\n```\n",
+    ],
+)
+def test_a_gene_list_as_people_save_it(saved, text):
+    assert read_gene_list(saved(text)) == ["Gad1", "NA", "Nkx2-1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Gad1\n2-Sep\n1-Mar\n", "2-Sep, 1-Mar: spreadsheet damage"),
+        ("Gad1\n2024-09-02\n", "spreadsheet damage"),
+        ("Gad1,0.1\nTh,0.2\n", "none is headed 'gene'"),
+        ("# nothing\n", "lists no genes"),
+    ],
+)
+def test_an_unusable_gene_list_gets_its_cause(saved, text, message):
+    with pytest.raises(BrainscaleError, match=message):
+        read_gene_list(saved(text))
+
+
+def test_symbols_that_look_like_dates_are_genes(saved):
+    symbols = ["Sept2", "March1", "Dec1", "Oct4", "Sep15", "Marc1"]
+    assert read_gene_list(saved("\n".join(symbols))) == symbols
