@@ -1,0 +1,175 @@
+"""Build an atlas Dataset, and take it apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from brainscale.atlas.grid import Grid
+from brainscale.atlas.ontology import Ontology
+from brainscale.errors import BrainscaleError, listing, suggest
+from brainscale.schema import ATLAS, AXES, UNKNOWN_UNIT, declare
+
+_ANATOMY_ATTRIBUTES = ("layout", "position_unit", "grid_shape", "voxel_mm", "origin_mm", "unit", "simulated")
+
+
+def gene_labels(symbols: Sequence[str], experiments: Sequence[int]) -> list[str]:
+    """Unique labels: the symbol, or `symbol_experiment` (else `symbol_2`...) where it repeats."""
+    count, seen = Counter(symbols), Counter[str]()
+    labels: list[str] = []
+    used = {symbol for symbol in symbols if count[symbol] == 1}
+    for symbol, experiment in zip(symbols, experiments, strict=True):
+        label = symbol
+        if count[symbol] > 1:
+            seen[symbol] += 1
+            label = f"{symbol}_{experiment or seen[symbol]}"
+            while label in used:
+                label += f"_{seen[symbol]}"
+            used.add(label)
+        labels.append(label)
+    return labels
+
+
+def _assemble(
+    expression: Any,
+    symbols: Sequence[str],
+    entrez: Sequence[int] | None,
+    experiments: Sequence[int] | None,
+    attrs: dict[str, Any],
+    **places: np.ndarray,
+) -> xr.Dataset:
+    voxels, genes, slices = expression.shape
+    if len(symbols) != genes:
+        raise BrainscaleError(f"There are {len(symbols):,} symbols for {genes:,} genes.")
+    symbols = [str(symbol) for symbol in symbols]
+    ids = {
+        name: np.zeros(genes, np.int64) if values is None else np.asarray(values, np.int64)
+        for name, values in (("entrez", entrez), ("experiment", experiments))
+    }
+    labels = gene_labels(symbols, ids["experiment"].tolist())
+    return xr.Dataset(
+        declare(
+            ATLAS,
+            expression=expression.astype(np.float32, copy=False),
+            symbol=np.array(symbols, dtype=object),
+            **ids,
+            **places,
+        ),
+        coords={
+            "voxel": np.arange(voxels),
+            "gene": np.array(labels, dtype=object),
+            "slice": np.arange(slices),
+            "axis": np.array(AXES, dtype=object),
+        },
+        attrs=attrs,
+    )
+
+
+def grid_atlas(
+    expression: Any,
+    symbols: Sequence[str],
+    grid: Grid,
+    *,
+    annotation: np.ndarray | None = None,
+    ontology: Ontology | None = None,
+    entrez: Sequence[int] | None = None,
+    experiments: Sequence[int] | None = None,
+    unit: str = UNKNOWN_UNIT,
+) -> xr.Dataset:
+    """An atlas of volumes.
+
+    `expression` is a NumPy or Dask array `(voxel, gene, slice)`, NaN where not measured (see
+    `Grid.flatten`). `annotation` is a volume of region ids on the grid.
+    """
+    position = grid.positions()
+    if (expression.shape[0], expression.shape[2]) != position.shape[:2]:
+        raise BrainscaleError(f"Expression of shape {expression.shape} does not fit the grid {grid.shape}.")
+    present = np.ones(position.shape[:2], dtype=bool)
+    attrs = grid.attributes() | {"unit": unit}
+    atlas = _assemble(expression, symbols, entrez, experiments, attrs, position=position, present=present)
+    region_id = np.zeros(present.shape, np.int64) if annotation is None else grid.flatten(annotation)
+    return with_annotation(atlas, region_id, ontology)
+
+
+def places_atlas(
+    expression: Any,
+    symbols: Sequence[str],
+    *,
+    region_id: np.ndarray | None = None,
+    ontology: Ontology | None = None,
+    position: np.ndarray | None = None,
+    position_unit: str = UNKNOWN_UNIT,
+    present: np.ndarray | None = None,
+    place_names: np.ndarray | None = None,
+    slice_names: Sequence[str] | None = None,
+    entrez: Sequence[int] | None = None,
+    experiments: Sequence[int] | None = None,
+    unit: str = UNKNOWN_UNIT,
+) -> xr.Dataset:
+    """An atlas of spots or, with no `position`, of a table's rows.
+
+    `expression` is `(voxel, gene, slice)`; `region_id`, `present` and `place_names` are `(voxel, slice)`.
+    `position` is `(voxel, slice, 3)`: front-back, top-bottom, left-right. Its first component is NaN
+    where sections are not aligned with each other. `position_unit` is "mm" where that is known.
+    """
+    shape = (expression.shape[0], expression.shape[2])
+    places = {
+        "position": np.full((*shape, 3), np.nan) if position is None else np.asarray(position, np.float64),
+        "present": np.ones(shape, dtype=bool) if present is None else np.asarray(present, dtype=bool),
+    }
+    if place_names is not None:
+        places["place_name"] = np.asarray(place_names, dtype=object)
+    if slice_names is not None:
+        places["slice_name"] = np.array(slice_names, dtype=object)
+    attrs = {"layout": "table" if position is None else "spots", "position_unit": position_unit, "unit": unit}
+    atlas = _assemble(expression, symbols, entrez, experiments, attrs, **places)
+    return with_annotation(atlas, np.zeros(shape, np.int64) if region_id is None else region_id, ontology)
+
+
+def with_annotation(atlas: xr.Dataset, region_id: np.ndarray, ontology: Ontology | None = None) -> xr.Dataset:
+    """The atlas with these `(voxel, slice)` region ids. Ids outside the ontology go by their number."""
+    if region_id.dtype.kind not in "iub":
+        raise BrainscaleError(f"Region ids must be integers, not {region_id.dtype}.")
+    complete = (ontology or Ontology()).including(region_id)
+    bare = atlas.drop_dims("structure", errors="ignore")
+    return bare.assign(declare(ATLAS, region_id=region_id.astype(np.int64)) | complete.variables())
+
+
+def anatomy(atlas: xr.Dataset) -> xr.Dataset:
+    """The places, regions and ontology without the genes: what a result needs to be drawn."""
+    result = atlas.drop_dims("gene").compute()
+    result.attrs = {name: atlas.attrs[name] for name in _ANATOMY_ATTRIBUTES if name in atlas.attrs}
+    return result
+
+
+def foreground(atlas: xr.Dataset) -> np.ndarray:
+    """`(voxel, slice)`: the labelled places, or every place if there is no annotation."""
+    labelled = atlas["region_id"].values != 0
+    return atlas["present"].values & (labelled if labelled.any() else True)
+
+
+def match_genes(atlas: xr.Dataset, names: Iterable[str]) -> dict[str, list[int]]:
+    """The columns that each name means: by label, else symbol, else either ignoring case."""
+    by_label: dict[str, list[int]] = {}
+    by_symbol: dict[str, list[int]] = {}
+    by_folded: dict[str, list[int]] = {}
+    for column, (label, symbol) in enumerate(zip(atlas["gene"].values, atlas["symbol"].values, strict=True)):
+        by_label[label] = [column]
+        by_symbol.setdefault(symbol, []).append(column)
+        for text in {label.casefold(), symbol.casefold()}:
+            by_folded.setdefault(text, []).append(column)
+    return {
+        name: by_label.get(name) or by_symbol.get(name) or by_folded.get(name.casefold(), [])
+        for name in names
+    }
+
+
+def find_genes(atlas: xr.Dataset, names: Iterable[str]) -> dict[str, list[int]]:
+    """Like `match_genes`, where every name must be found."""
+    matched = match_genes(atlas, names)
+    if unknown := [name for name, columns in matched.items() if not columns]:
+        hint = suggest(unknown[0], atlas["gene"].values)
+        raise BrainscaleError(f"The atlas has no gene {listing(unknown)}.{hint}")
+    return matched

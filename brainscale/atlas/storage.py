@@ -1,0 +1,67 @@
+"""Atlases in their store."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from upath import UPath
+
+from brainscale import store
+from brainscale.cluster import compute
+
+KIND = "atlas"
+
+_BLOCK_VALUES = 48 * 2**20
+_MOST_VOXELS_PER_CHUNK = 8192
+_CHUNK_VALUES = 2**19
+
+
+def expression_chunks(shape: tuple[int, int, int]) -> tuple[int, int, int]:
+    """Chunks hold one slice, so analyses read only the slices that they need.
+
+    A block of genes, across all places, is what one task writes: about 200 MB at most.
+    """
+    voxels, genes, slices = shape
+    chunk_voxels = -(-voxels // -(-voxels // _MOST_VOXELS_PER_CHUNK))
+    most_genes = max(1, min(_BLOCK_VALUES // (voxels * slices), max(256, _CHUNK_VALUES // chunk_voxels)))
+    return chunk_voxels, -(-genes // -(-genes // most_genes)), 1
+
+
+def open_atlas(location: store.Location) -> xr.Dataset:
+    """Open an atlas store. Expression stays on disk until it is needed."""
+    atlas = store.open_store(location, KIND)
+    return atlas.assign(atlas.drop_vars("expression").compute(scheduler="threads").data_vars)
+
+
+def stage_atlas(
+    atlas: xr.Dataset, workspace: store.Workspace, block_of: Callable[[slice], Any] | None = None
+) -> None:
+    """Write an atlas into a workspace: a template, then one resumable task per block of genes.
+
+    `block_of(genes)` gives that block as an array or Dask value `(voxel, gene, slice)`; by default it
+    comes from `atlas.expression`, which otherwise only gives the shape.
+    """
+    expression = atlas["expression"].transpose("voxel", "gene", "slice")
+    voxels, genes, slices = expression.shape
+    chunks = expression_chunks((voxels, genes, slices))
+    empty = expression.copy(data=da.empty(expression.shape, chunks=chunks, dtype=np.float32))
+    template = atlas.drop_vars("expression").compute().assign(expression=empty)
+    workspace.checkpoints.once("template", store.write_template, template, workspace.staged, KIND)
+    tasks = []
+    for first in range(0, genes, chunks[1]):
+        unit, block = f"genes-{first}", slice(first, min(first + chunks[1], genes))
+        if not workspace.checkpoints.is_done(unit):
+            values = expression.data[:, block] if block_of is None else block_of(block)
+            tasks.append(workspace.checkpoints.task(unit, _write_genes, workspace.staged, first, values))
+    compute(*tasks)
+
+
+def _write_genes(staged: UPath, first: int, values: np.ndarray) -> None:
+    store.write_block(staged, "expression", (0, first, 0), np.asarray(values, dtype=np.float32))
+
+
+def write_atlas(atlas: xr.Dataset, location: store.Location, *, overwrite: bool = False) -> None:
+    """Save an atlas as a store. An earlier one is replaced only with `overwrite`, and only on success."""
+    store.produce(location, KIND, lambda work: stage_atlas(atlas, work), overwrite=overwrite, is_store=True)

@@ -1,0 +1,47 @@
+"""The `brainscale` command. Nothing heavy is imported until a command runs."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import click
+
+from brainscale import __version__
+from brainscale.cli.messages import plain_errors, show
+from brainscale.cli.parameters import cluster_parameters, step_parameters, step_values
+from brainscale.options.base import Step
+from brainscale.options.steps import GROUP_HELP, STEPS
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="brainscale")
+def main() -> None:
+    """Find the molecules that define each part of the brain."""
+
+
+def _run(model: type[Step], /, **given: Any) -> None:
+    where = {option.name: given.pop(option.name, None) for option in cluster_parameters() if option.name}
+    with plain_errors():
+        step = model.checked(step_values(model, given))
+
+        from brainscale.cluster import connect
+        from brainscale.pipeline.steps import check_inputs, run_step
+
+        check_inputs(step)
+        with connect(**where) if model.uses_cluster else nullcontext():
+            show(run_step(step))
+
+
+def _add_command(model: type[Step]) -> None:
+    *words, name = model.command.split()
+    group = main
+    for word in words:
+        group = main.commands.setdefault(word, click.Group(word, help=GROUP_HELP[word]))  # type: ignore[assignment]
+    parameters = step_parameters(model) + (cluster_parameters() if model.uses_cluster else [])
+    group.add_command(
+        click.Command(name, params=parameters, callback=partial(_run, model), help=model.__doc__)
+    )
+
+
+for _model in STEPS:
+    _add_command(_model)

@@ -1,0 +1,81 @@
+"""Command-line parameters, made from an options model."""
+
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from brainscale.options.base import Step
+
+_METAVARS = {int: "N", float: "X", str: "TEXT"}
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return _alternatives(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [kind for part in get_args(annotation) if part is not NoneType for kind in _alternatives(part)]
+    return [annotation]
+
+
+def _metavar(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return "|".join(map(str, get_args(kind)))
+    return "A,B" if get_origin(kind) is tuple else _METAVARS.get(kind, "TEXT")
+
+
+def _help(field: FieldInfo) -> str:
+    default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    is_worth_showing = not (field.is_required() or default is None or default is False or default == "")
+    shown = "on" if default is True else default
+    return (field.description or "") + (f"  [default: {shown}]" if is_worth_showing else "")
+
+
+def step_parameters(step: type[Step]) -> list[click.Parameter]:
+    """Values stay text here: the model parses and checks them, as it does for pipeline files."""
+    paths = {"output", *step.input_fields()}
+    parameters: list[click.Parameter] = [
+        click.Argument([name], required=step.model_fields[name].is_required()) for name in step.arguments
+    ]
+    for name, field in sorted(step.model_fields.items(), key=lambda item: not item[1].is_required()):
+        if name in step.arguments:
+            continue
+        flag = name.replace("_", "-")
+        kinds = _alternatives(field.annotation)
+        if kinds == [bool]:
+            declaration = f"--{flag}" if field.default is False else f"--{flag}/--no-{flag}"
+            option = click.Option([declaration, name], is_flag=True, default=None, help=_help(field))
+        else:
+            option = click.Option(
+                [*(["-o"] if name == "output" else []), f"--{flag}", name],
+                required=field.is_required(),
+                multiple=get_origin(kinds[0]) is tuple,
+                metavar="PATH" if name in paths else "|".join(map(_metavar, kinds)),
+                help=_help(field),
+            )
+        parameters.append(option)
+    return parameters
+
+
+def step_values(step: type[Step], given: dict[str, Any]) -> dict[str, Any]:
+    """What the user typed, leaving defaults to the model. A repeated list option adds to the list."""
+    paths = step.input_fields()
+    return {
+        name: ",".join(value) if isinstance(value, tuple) and name not in paths else value
+        for name, value in given.items()
+        if value is not None and value != ()
+    }
+
+
+def cluster_parameters() -> list[click.Parameter]:
+    return [
+        click.Option(
+            ["--workers"],
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="Worker processes on this machine.  [default: one per core]",
+        ),
+        click.Option(["--scheduler"], metavar="ADDRESS", help="Use a running Dask scheduler."),
+    ]

@@ -1,0 +1,47 @@
+"""The one exception that users see, and helpers for its messages."""
+
+import difflib
+import importlib
+import re
+from collections.abc import Iterable
+from types import ModuleType
+
+_URL_LOGIN = re.compile(r"(?<=://)[^\s'\"]*:[^\s'\"]*@|(?<=://)[^\s/'\"]+@")
+_URL_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]+")
+
+
+def redact(text: str) -> str:
+    """Remove logins and query strings, where secrets travel, from every URL in `text`."""
+    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text))
+
+
+class BrainscaleError(Exception):
+    """A problem that the user can fix. The message gives the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest known names, with a leading space; empty if none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.6)
+    return f" Did you mean {' or '.join(by_folded[match] for match in nearest)}?" if nearest else ""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise BrainscaleError(
+            f"This needs the {module} library. "
+            f'Install it from the brainscale checkout with: pip install ".[{extra}]"'
+        ) from error

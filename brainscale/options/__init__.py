@@ -1,0 +1,1 @@
+"""Options of the analyses and commands. Light to import: no NumPy here."""

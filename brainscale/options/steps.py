@@ -1,0 +1,10 @@
+"""Every step. Commands and pipeline files come from this list."""
+
+from brainscale.options.base import Step
+
+STEPS: list[type[Step]] = []
+
+GROUP_HELP = {
+    "fetch": "Download a public atlas into a store.",
+    "synapses": "Classify synapses from multi-channel protein images.",
+}

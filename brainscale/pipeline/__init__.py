@@ -1,0 +1,1 @@
+"""Steps: each reads its input, runs an analysis and writes a result."""

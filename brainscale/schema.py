@@ -1,0 +1,43 @@
+"""The stored format: its version, and each variable declared once."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+FORMAT_VERSION = 1
+
+# Values of an atlas's `unit` attribute that analyses act on. Any other text is kept as given.
+ALLEN_ENERGY = "allen_expression_energy"
+COUNTS = "counts"
+UNKNOWN_UNIT = "unknown"
+
+AXES = ("front_back", "top_bottom", "left_right")
+
+
+class Variable(NamedTuple):
+    dims: tuple[str, ...]
+    description: str
+
+
+def declare(table: Mapping[str, Variable], /, **values: Any) -> dict[str, Any]:
+    """Give each array its declared dimensions and description, ready for `xarray.Dataset`."""
+    return {
+        name: (table[name].dims, value, {"description": table[name].description})
+        for name, value in values.items()
+    }
+
+
+ATLAS = {
+    "expression": Variable(("voxel", "gene", "slice"), "Expression; NaN where not measured"),
+    "symbol": Variable(("gene",), "Gene symbol; repeats where a gene has several experiments"),
+    "entrez": Variable(("gene",), "Entrez gene id; 0 where unknown"),
+    "experiment": Variable(("gene",), "Experiment id; 0 where unknown"),
+    "region_id": Variable(("voxel", "slice"), "Id of the finest region; 0 where unlabelled"),
+    "present": Variable(("voxel", "slice"), "False where a slice is padded to the longest one"),
+    "position": Variable(("voxel", "slice", "axis"), "Centre of the place; NaN where unknown"),
+    "place_name": Variable(("voxel", "slice"), "Name of the spot or row in its source"),
+    "slice_name": Variable(("slice",), "Name of the section in its source"),
+    "structure_id": Variable(("structure",), "Id of a region of the ontology"),
+    "structure_acronym": Variable(("structure",), "Its acronym"),
+    "structure_name": Variable(("structure",), "Its full name"),
+    "structure_parent": Variable(("structure",), "Id of its parent; 0 for a root"),
+}

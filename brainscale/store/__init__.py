@@ -1,0 +1,37 @@
+"""Everything that is written to, or read back from, a disk or an object store."""
+
+from brainscale.store.checkpoints import Checkpoints
+from brainscale.store.datasets import (
+    open_result,
+    open_store,
+    open_zarr,
+    write_block,
+    write_dataset,
+    write_template,
+)
+from brainscale.store.locations import Location, existing, files_under, is_local, locate, write_whole
+from brainscale.store.outputs import Recipe, Workspace, produce
+from brainscale.store.records import read_record
+from brainscale.store.text import file_names, write_csv
+
+__all__ = [
+    "Checkpoints",
+    "Location",
+    "Recipe",
+    "Workspace",
+    "existing",
+    "file_names",
+    "files_under",
+    "is_local",
+    "locate",
+    "open_result",
+    "open_store",
+    "open_zarr",
+    "produce",
+    "read_record",
+    "write_block",
+    "write_csv",
+    "write_dataset",
+    "write_template",
+    "write_whole",
+]

@@ -1,0 +1,68 @@
+"""Finished units of work, kept so that an interrupted run can resume."""
+
+import io
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+import dask
+import numpy as np
+from dask.delayed import Delayed
+from upath import UPath
+
+from brainscale.store.locations import files_under, write_whole
+
+Arrays: TypeAlias = Mapping[str, Any]
+
+
+class Checkpoints:
+    """Named units of work. A unit returns a dict of plain arrays or scalars (no objects), or None.
+
+    With no folder nothing is kept, so an analysis has one code path either way.
+    """
+
+    def __init__(self, folder: UPath | None = None) -> None:
+        self._folder = folder
+
+    @cached_property
+    def _finished(self) -> set[str]:
+        return set(files_under(self._folder)) if self._folder else set()
+
+    def is_done(self, unit: str) -> bool:
+        """Whether an earlier run finished this unit."""
+        return _file_name(unit) in self._finished
+
+    def task(
+        self, unit: str, function: Callable[..., Arrays | None], /, *args: Any, **kwargs: Any
+    ) -> Delayed:
+        """A task for `function(*args)`. If the unit is done, it loads the result and needs no `args`."""
+        file = self._folder / _file_name(unit) if self._folder else None
+        label = getattr(function, "__name__", "unit").strip("_")
+        if self.is_done(unit):
+            return dask.delayed(_load, name=f"load_{label}")(file, pure=False)
+        return dask.delayed(_run_and_save, name=label)(file, function, *args, **kwargs, pure=False)
+
+    def once(self, unit: str, function: Callable[..., Arrays | None], /, *args: Any) -> Arrays:
+        """Like `task`, but here and now."""
+        file = self._folder / _file_name(unit) if self._folder else None
+        return _load(file) if file and self.is_done(unit) else _run_and_save(file, function, *args)
+
+
+def _file_name(unit: str) -> str:
+    return quote(unit, safe="") + ".npz"
+
+
+def _run_and_save(file: UPath | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Arrays:
+    # Always arrays, so that a fresh unit and a loaded one look the same.
+    arrays: dict[str, Any] = {name: np.asarray(v) for name, v in (function(*args, **kwargs) or {}).items()}
+    if file is not None:
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        write_whole(file, buffer.getvalue())
+    return arrays
+
+
+def _load(file: UPath) -> Arrays:
+    with np.load(io.BytesIO(file.read_bytes())) as arrays:
+        return dict(arrays)

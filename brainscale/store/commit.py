@@ -1,0 +1,119 @@
+"""Put a staged result in place of the earlier one, touching no other file.
+
+Object stores cannot rename a folder, so files move one by one under a journal. At every moment
+both results are whole somewhere, and a commit that was cut short can be finished.
+"""
+
+import json
+import os
+from contextlib import suppress
+
+from upath import UPath
+
+from brainscale.errors import BrainscaleError, listing
+from brainscale.store.locations import files_under, is_local, remove_tree, write_whole
+from brainscale.store.records import FOLDER_RECORD, WORK_FOLDER, ZARR_METADATA
+
+_CHUNK_FOLDER = "/c"
+
+
+def entries_of(staged: UPath) -> list[str]:
+    """The files of a result, with the chunks of each Zarr array as one entry."""
+    files = set(files_under(staged))
+    entries = set()
+    for name in files:
+        array, is_chunk, _ = name.rpartition(f"{_CHUNK_FOLDER}/")
+        entries.add(array + _CHUNK_FOLDER if is_chunk and f"{array}/{ZARR_METADATA}" in files else name)
+    if ZARR_METADATA not in files:
+        entries.add(FOLDER_RECORD)
+    return sorted(entries)
+
+
+def refuse_collisions(output: UPath, new: list[str], old: list[str]) -> None:
+    """Stop if a new file would land on, or inside, something that the earlier result did not own."""
+    ours = {name.split("/")[0] for name in old}
+    top_level = {name.split("/")[0] for name in new}
+    taken = [name for name in new if "/" not in name and name not in old and (output / name).exists()]
+    for folder in sorted(top_level - set(new)):
+        if (output / folder).is_file():
+            taken.append(folder)
+        elif present := {f"{folder}/{name}" for name in files_under(output / folder)}:
+            is_foreign_store = folder.endswith(".zarr") and folder not in ours
+            taken += [folder] if is_foreign_store else sorted(present & set(new) - set(old))
+    if taken:
+        raise BrainscaleError(
+            f"{output} already holds {listing(taken)}, which no brainscale result there owns. "
+            "Nothing was changed. Move it away and run the same command again, or choose another output."
+        )
+
+
+def commit(output: UPath, staged: UPath, new: list[str], old: list[str]) -> None:
+    journal = {"staged": str(staged.relative_to(output)), "new": new, "old": old}
+    write_whole(_journal(output), json.dumps(journal).encode())
+    finish_commit(output)
+
+
+def finish_commit(output: UPath) -> bool:
+    """Carry out the journal, if there is one."""
+    if not _journal(output).exists():
+        return False
+    journal = json.loads(_journal(output).read_bytes())
+    previous = output / WORK_FOLDER / "previous"
+    if journal["old"]:
+        _move(output, previous, journal["old"])
+        write_whole(_journal(output), json.dumps(journal | {"old": []}).encode())
+    _move(output / journal["staged"], output, journal["new"])
+    _journal(output).unlink()
+    remove_tree(previous)
+    return True
+
+
+def _journal(output: UPath) -> UPath:
+    return output / WORK_FOLDER / "commit.json"
+
+
+def _is_record(name: str) -> bool:
+    return name in (FOLDER_RECORD, ZARR_METADATA) or name.endswith(f".zarr/{ZARR_METADATA}")
+
+
+def _move(source: UPath, target: UPath, entries: list[str]) -> None:
+    """Records leave first and arrive last, so neither side looks whole when it is not."""
+    wanted = set(entries)
+    files = [
+        name
+        for name in files_under(source)
+        if name in wanted or name.rpartition(f"{_CHUNK_FOLDER}/")[0] + _CHUNK_FOLDER in wanted
+    ]
+    content = [name for name in files if not _is_record(name)]
+    records = sorted(filter(_is_record, files), key=lambda name: name.count("/"), reverse=True)
+    if is_local(source):
+        _move_local(source, target, content, records)
+        return
+    for batch in (content, *([name] for name in records)):
+        if batch:
+            sources, targets = ([f"{side.path}/{name}" for name in batch] for side in (source, target))
+            source.fs.copy(sources, targets, on_error="raise")
+    for batch in (*([name] for name in reversed(records)), content):
+        if batch:
+            source.fs.rm([f"{source.path}/{name}" for name in batch])
+
+
+def _move_local(source: UPath, target: UPath, content: list[str], records: list[str]) -> None:
+    # A rename cannot leave a copy behind, so records wait under another name while the content moves.
+    waiting = target / WORK_FOLDER / "records"
+    for name in reversed(records):
+        _rename(source / name, waiting / name)
+    for name in content:
+        _rename(source / name, target / name)
+    for name in sorted(files_under(waiting), key=lambda name: name.count("/"), reverse=True):
+        _rename(waiting / name, target / name)
+    remove_tree(waiting)
+    folders = {parent for name in content + records for parent in UPath(name).parents if parent.name}
+    for folder in sorted(folders, key=lambda folder: len(folder.parts), reverse=True):
+        with suppress(OSError):  # It stays if users put their own files in it.
+            (source / str(folder)).rmdir()
+
+
+def _rename(source: UPath, target: UPath) -> None:
+    os.makedirs(target.parent.path, exist_ok=True)
+    os.replace(source.path, target.path)

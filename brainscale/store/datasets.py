@@ -1,0 +1,105 @@
+"""Datasets to and from Zarr."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from upath import UPath
+from zarr.codecs import BloscCodec
+from zarr.storage import FsspecStore, LocalStore
+
+from brainscale.errors import BrainscaleError
+from brainscale.store.locations import Location, is_local, locate
+from brainscale.store.records import RECORD_ATTRIBUTE, ZARR_METADATA, new_record, read_record
+
+_COMPRESSOR = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
+
+
+def _zarr_store(path: UPath, read_only: bool) -> Any:
+    if is_local(path):
+        return LocalStore(path.path, read_only=read_only)
+    return FsspecStore.from_url(str(path), storage_options=dict(path.storage_options), read_only=read_only)
+
+
+def open_zarr(location: Location) -> Any:
+    """Any Zarr array or group, read-only: for users' own Zarr files, which have no record."""
+    return zarr.open(_zarr_store(locate(location), read_only=True), mode="r")
+
+
+def open_store(location: Location, kind: str | None = None) -> xr.Dataset:
+    """Open a complete store lazily, in its stored chunks."""
+    read_record(location, kind)
+    with warnings.catch_warnings():
+        # Users' own files may lie beside the arrays.
+        warnings.filterwarnings("ignore", message="Object at .* is not recognized")
+        dataset = xr.open_zarr(
+            _zarr_store(locate(location), read_only=True),
+            consolidated=False,
+            zarr_format=3,
+            mask_and_scale=False,
+            decode_times=False,
+            decode_timedelta=False,
+        )
+    for variable in dataset.variables.values():
+        if np.issubdtype(variable.dtype, np.floating):
+            variable.attrs.pop("_FillValue", None)
+    text = {name: v.astype(object) for name, v in dataset.variables.items() if v.dtype.kind == "T"}
+    return dataset.assign(text)
+
+
+def open_result(location: Location, kind: str | None = None) -> xr.Dataset:
+    """Open a result lazily, given its folder or the Zarr store in it."""
+    record = read_record(location, kind)
+    folder = locate(location)
+    if (folder / ZARR_METADATA).exists():
+        return open_store(folder)
+    stores = [folder / name for name in record["files"] if name.endswith(f".zarr/{ZARR_METADATA}")]
+    if not stores:
+        raise BrainscaleError(f"The result in {location} has no Zarr store.")
+    return open_store(stores[0].parent)
+
+
+def _write(dataset: xr.Dataset, path: UPath, kind: str, compute: bool) -> None:
+    # Encodings that came from an earlier read would override the present chunks and types.
+    dataset = dataset.drop_encoding().assign_attrs({RECORD_ATTRIBUTE: new_record(kind)})
+    # Fixed-width strings have no stable Zarr type.
+    dataset = dataset.assign(
+        {n: v.astype(object) for n, v in dataset.variables.items() if v.dtype.kind in "UT"}
+    )
+    encoding: dict[Hashable, dict[str, Any]] = {}
+    for name, variable in dataset.variables.items():
+        if variable.dtype.kind in "biuf":
+            encoding[name] = {"compressors": [_COMPRESSOR]}
+        elif variable.dtype == object and variable.size == 0:
+            # With no values to look at, xarray would store floats.
+            dataset = dataset.assign({name: variable.astype(np.dtypes.StringDType())})
+        if variable.dtype.kind == "f":
+            encoding[name]["fill_value"] = np.nan
+    store = _zarr_store(path, read_only=False)
+    dataset.to_zarr(  # type: ignore[call-overload]
+        store, mode="w", consolidated=False, zarr_format=3, encoding=encoding, compute=compute
+    )
+
+
+def write_dataset(dataset: xr.Dataset, path: UPath, kind: str) -> None:
+    """Write a whole Dataset. `path` is emptied first, so it must lie in a workspace's staged folder."""
+    _write(dataset, path, kind, compute=True)
+
+
+def write_template(dataset: xr.Dataset, path: UPath, kind: str) -> None:
+    """Like `write_dataset`, but leave Dask-backed variables empty for `write_block` to fill."""
+    _write(dataset, path, kind, compute=False)
+
+
+def write_block(path: UPath, name: str, start: tuple[int, ...], values: np.ndarray) -> None:
+    """Write whole chunks of a template's variable. Safe from many workers, and safe to repeat."""
+    array = zarr.open_array(_zarr_store(path, read_only=False), path=name, mode="r+", zarr_format=3)
+    stop = tuple(first + length for first, length in zip(start, values.shape, strict=True))
+    for first, last, chunk, size in zip(start, stop, array.chunks, array.shape, strict=True):
+        # Zarr would accept part of a chunk, and two writers would then overwrite each other.
+        if first % chunk or last > size or (last % chunk and last != size):
+            raise ValueError(f"Block {start} to {stop} of '{name}' is not whole chunks of {array.chunks}.")
+    array[tuple(map(slice, start, stop))] = values

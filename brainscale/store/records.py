@@ -1,0 +1,79 @@
+"""The completion record: written last, it alone says that a store or result folder is whole."""
+
+import json
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from upath import UPath
+
+from brainscale import __version__
+from brainscale.errors import BrainscaleError
+from brainscale.schema import FORMAT_VERSION
+from brainscale.store.locations import Location, locate, write_whole
+
+WORK_FOLDER = ".brainscale"
+ZARR_METADATA = "zarr.json"
+FOLDER_RECORD = "provenance.json"
+RECORD_ATTRIBUTE = "brainscale"
+
+_LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "xarray", "zarr")
+
+
+def new_record(kind: str, **details: Any) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"brainscale": __version__} | {name: version(name) for name in _LIBRARIES},
+        **details,
+    }
+
+
+def write_record(folder: UPath, record: dict[str, Any]) -> None:
+    """A Zarr store keeps the record in its attributes, a result folder in a file of its own."""
+    target, content = folder / FOLDER_RECORD, record
+    if (folder / ZARR_METADATA).exists():
+        target = folder / ZARR_METADATA
+        content = json.loads(target.read_bytes())
+        content.setdefault("attributes", {})[RECORD_ATTRIBUTE] = record
+    write_whole(target, json.dumps(content, indent=2).encode())
+
+
+def find_record(folder: UPath) -> dict[str, Any] | None:
+    """The record of a complete store or result, or None for anything else."""
+    for name in (ZARR_METADATA, FOLDER_RECORD):
+        try:
+            content = json.loads((folder / name).read_bytes())
+            record = content["attributes"][RECORD_ATTRIBUTE] if name == ZARR_METADATA else content
+            found, _ = record["format_version"], record["versions"]["brainscale"]
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
+            continue
+        if found > FORMAT_VERSION:
+            raise BrainscaleError(
+                f"{folder} has format version {found}, and this brainscale reads up to version "
+                f"{FORMAT_VERSION}. Upgrade brainscale to open it."
+            )
+        return record
+    return None
+
+
+def read_record(location: Location, kind: str | None = None) -> dict[str, Any]:
+    """The record of a complete store or result, of the given kind if there is one."""
+    folder = locate(location)
+    record = find_record(folder)
+    if record is None:
+        if not folder.exists():
+            raise BrainscaleError(f"{location} does not exist. Check the path.")
+        if (folder / WORK_FOLDER).exists():
+            raise BrainscaleError(
+                f"{location} is incomplete: its write is still running or was interrupted. "
+                "Run the same command again to resume it."
+            )
+        raise BrainscaleError(
+            f"{location} is not a complete brainscale store or result. "
+            "`brainscale import` makes a store from your files."
+        )
+    if kind is not None and record["kind"] != kind:
+        raise BrainscaleError(f"{location} holds '{record['kind']}', but '{kind}' is needed here.")
+    return record
