@@ -1,0 +1,1 @@
+"""Simulated data with planted answers, for the demo and for tests."""

@@ -12,7 +12,7 @@ from brainscale.store.datasets import (
 from brainscale.store.locations import Location, existing, files_under, is_local, locate, write_whole
 from brainscale.store.outputs import Recipe, Workspace, produce
 from brainscale.store.records import read_record
-from brainscale.store.text import file_names, write_csv
+from brainscale.store.text import file_names, write_csv, write_gmt
 
 __all__ = [
     "Checkpoints",
@@ -32,6 +32,7 @@ __all__ = [
     "write_block",
     "write_csv",
     "write_dataset",
+    "write_gmt",
     "write_template",
     "write_whole",
 ]

@@ -1,7 +1,7 @@
 """Tables and file names that keep users' text as text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 from upath import UPath
@@ -36,3 +36,10 @@ def file_names(labels: Iterable[str]) -> list[str]:
         used.add(name.casefold())
         names.append(name)
     return names
+
+
+def write_gmt(sets: Mapping[str, Iterable[str]], description: str, path: UPath) -> None:
+    """Write gene sets in GMT format, which cannot quote: a tab or line break in a name becomes a space."""
+    rows = ([name, description, *genes] for name, genes in sets.items())
+    lines = ("\t".join(re.sub(r"[\t\r\n]", " ", cell) for cell in row) + "\n" for row in rows)
+    write_whole(path, "".join(lines).encode())

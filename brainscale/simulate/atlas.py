@@ -1,0 +1,131 @@
+"""A simulated atlas whose right answers are known."""
+
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from brainscale.atlas import Grid, Ontology, expression_chunks, grid_atlas
+from brainscale.errors import BrainscaleError
+from brainscale.options.simulate import SimulationOptions
+from brainscale.schema import Variable, declare
+from brainscale.simulate.brain import GRID, small_brain
+from brainscale.simulate.planting import Plan, plant
+
+_LEAST_VOXELS = 100
+
+PLANTED = {
+    "planted_role": Variable(
+        ("gene",), "marker, combination, local marker, network, background or half measured"
+    ),
+    "planted_region": Variable(("gene",), "Acronym of the region that the gene marks, alone or with others"),
+    "planted_decoy": Variable(("gene",), "The larger, distant region where a local marker is high too"),
+    "planted_weights": Variable(
+        ("planted_network", "gene"), "How much of each network's map the gene expresses"
+    ),
+    "planted_maps": Variable(("planted_network", "voxel", "slice"), "Each network's map, from 0 to 1"),
+}
+
+
+def simulate_atlas(
+    annotation: np.ndarray | None = None,
+    ontology: Ontology | None = None,
+    grid: Grid | None = None,
+    *,
+    genes_per_chunk: int | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """A lazy, brain-like atlas with planted markers and networks, gaps and section artefacts.
+
+    With no `annotation` volume, a small built-in brain is used; with no `grid`, voxels are 0.2 mm.
+    `options` are those of `SimulationOptions`. The `planted_*` variables hold the truth. Each
+    gene has its own random stream, so the values do not depend on the chunks.
+    """
+    settings = SimulationOptions.checked(options)
+    if annotation is None:
+        (annotation, ontology), grid = small_brain(), GRID
+    grid = grid or Grid(annotation.shape, (0.2, 0.2, 0.2))
+    region_id = grid.flatten(annotation)
+    labelled = region_id != 0
+    if labelled.sum() < _LEAST_VOXELS:
+        raise BrainscaleError(
+            f"The annotation labels {labelled.sum()} voxels, and a simulation needs {_LEAST_VOXELS}. "
+            "Give a larger annotation, or none."
+        )
+    ontology = (ontology or Ontology()).including(region_id)
+    position = grid.positions()[labelled]
+    rng = np.random.default_rng(settings.seed)
+    plan = plant(region_id[labelled], position, ontology, settings.genes, settings.networks, rng)
+    if settings.gaps:  # like sagittal experiments, which cover one hemisphere
+        plan.roles[np.flatnonzero(plan.roles == "background")[: settings.genes // 200]] = "half measured"
+
+    voxels, slices = labelled.shape
+    step = genes_per_chunk or expression_chunks((voxels, settings.genes, slices))[1]
+    shared = dask.delayed((plan, labelled, position.astype(np.float32), settings), traverse=False)
+    blocks = [range(first, min(first + step, settings.genes)) for first in range(0, settings.genes, step)]
+    expression = da.concatenate(
+        [
+            da.from_delayed(dask.delayed(_measure)(shared, block), (voxels, len(block), slices), np.float32)
+            for block in blocks
+        ],
+        axis=1,
+    )
+    symbols = [f"Sim{number:04}" for number in range(1, settings.genes + 1)]
+    atlas = grid_atlas(expression, symbols, grid, annotation=annotation, ontology=ontology, unit="simulated")
+    maps = np.zeros((settings.networks, voxels, slices), np.float32)
+    maps[:, labelled] = plan.network_maps
+    truth = declare(
+        PLANTED,
+        planted_role=plan.roles,
+        planted_region=plan.regions,
+        planted_decoy=plan.decoys,
+        planted_weights=plan.network_weights,
+        planted_maps=maps,
+    )
+    return atlas.assign(truth).assign_attrs(simulated=True, simulation=settings.model_dump())
+
+
+def _measure(shared: tuple[Plan, np.ndarray, np.ndarray, SimulationOptions], genes: range) -> np.ndarray:
+    """A block of genes as an experiment would see them: `(voxel, gene, slice)`."""
+    plan, labelled, position, settings = shared
+    voxel, section = np.nonzero(labelled)
+    block = np.zeros((labelled.shape[0], len(genes), labelled.shape[1]), np.float32)
+    for column, gene in enumerate(genes):
+        rng = np.random.default_rng([settings.seed, 1, gene])
+        values = plan.patterns @ plan.loadings[:, gene]
+        values *= np.exp(settings.noise * rng.standard_normal(len(values), np.float32))
+        # Sections stain unevenly, and now and then one is far off.
+        spread = settings.artefacts * np.where(rng.random(labelled.shape[1]) < 0.03, 3, 1)
+        values *= np.exp(spread * rng.standard_normal(len(spread))).astype(np.float32)[section]
+        if rng.random() < settings.gaps:
+            values[section == rng.choice(section)] = np.nan
+        if rng.random() < settings.gaps:
+            centre = rng.integers(len(values))
+            near = np.flatnonzero(section == section[centre])
+            nearest = np.argsort(np.sum((position[near] - position[centre]) ** 2, axis=1), kind="stable")
+            values[near[nearest[: round(rng.uniform(0.03, 0.15) * len(near))]]] = np.nan
+        if plan.roles[gene] == "half measured":
+            values[position[:, 2] >= np.median(position[:, 2])] = np.nan
+        block[voxel, column, section] = values
+    return block
+
+
+def simulated_gene_sets(atlas: xr.Dataset) -> dict[str, list[str]]:
+    """Gene sets for a simulated atlas: one per planted network, one per marked region, and random ones.
+
+    Like real ones, a network's set misses some of its genes and holds a few others.
+    """
+    if "planted_role" not in atlas:
+        raise BrainscaleError("This atlas is not simulated, so it has no gene sets. Give a GMT file.")
+    rng = np.random.default_rng([atlas.attrs["simulation"]["seed"], 2])
+    symbols, regions = atlas["symbol"].values, atlas["planted_region"].values
+    members = {
+        f"Simulated network {number}": rng.random(len(symbols)) < np.where(weights > 0, 0.7, 0.02)
+        for number, weights in enumerate(atlas["planted_weights"].values)
+    }
+    members |= {f"Simulated markers of {region}": regions == region for region in sorted(set(regions) - {""})}
+    for number in range(30):
+        members[f"Simulated random set {number}"] = rng.random(len(symbols)) < rng.uniform(0.03, 0.15)
+    return {name: list(symbols[inside]) for name, inside in members.items() if inside.any()}
