@@ -35,6 +35,17 @@ def open_atlas(location: store.Location) -> xr.Dataset:
     return atlas.assign(atlas.drop_vars("expression").compute(scheduler="threads").data_vars)
 
 
+def stage_template(atlas: xr.Dataset, workspace: store.Workspace) -> tuple[int, int, int]:
+    """Write all of an atlas but its expression, and give the chunks in which that is to follow."""
+    expression = atlas["expression"].transpose("voxel", "gene", "slice")
+    voxels, genes, slices = expression.shape
+    chunks = expression_chunks((voxels, genes, slices))
+    empty = expression.copy(data=da.empty(expression.shape, chunks=chunks, dtype=np.float32))
+    template = atlas.drop_vars("expression").compute().assign(expression=empty)
+    workspace.checkpoints.once("template", store.write_template, template, workspace.staged, KIND)
+    return chunks
+
+
 def stage_atlas(
     atlas: xr.Dataset, workspace: store.Workspace, block_of: Callable[[slice], Any] | None = None
 ) -> None:
@@ -44,11 +55,7 @@ def stage_atlas(
     comes from `atlas.expression`, which otherwise only gives the shape.
     """
     expression = atlas["expression"].transpose("voxel", "gene", "slice")
-    voxels, genes, slices = expression.shape
-    chunks = expression_chunks((voxels, genes, slices))
-    empty = expression.copy(data=da.empty(expression.shape, chunks=chunks, dtype=np.float32))
-    template = atlas.drop_vars("expression").compute().assign(expression=empty)
-    workspace.checkpoints.once("template", store.write_template, template, workspace.staged, KIND)
+    genes, chunks = atlas.sizes["gene"], stage_template(atlas, workspace)
     tasks = []
     for first in range(0, genes, chunks[1]):
         unit, block = f"genes-{first}", slice(first, min(first + chunks[1], genes))

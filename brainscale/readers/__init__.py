@@ -1,0 +1,1 @@
+"""Users' files and public services, read into the data model."""

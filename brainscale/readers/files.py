@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import os
 import unicodedata
 import zlib
 from typing import IO
@@ -11,9 +10,9 @@ from typing import IO
 from upath import UPath
 
 from brainscale.errors import BrainscaleError
-from brainscale.store import locate
+from brainscale.store import Location, is_local, locate
 
-Source = str | os.PathLike[str] | UPath
+Source = Location
 
 MIB = 2**20
 # What one file may hold once unpacked. The largest real inputs are the 5 MiB of GO gene
@@ -25,6 +24,14 @@ VOLUME_LIMIT = 512 * MIB
 
 class BadFile(BrainscaleError):
     """A file whose content is unusable, so that reading it again would not help."""
+
+
+def named_path(source: Source) -> UPath:
+    """Like `locate`, but a link keeps its own name, which tells the format and the gene."""
+    path = locate(source)
+    if is_local(path) and (given := UPath(str(source))).expanduser().is_symlink():
+        return locate(given.parent) / given.name
+    return path
 
 
 def check_size(size: int, limit: int, name: object) -> None:
@@ -46,12 +53,12 @@ def read_bounded(stream: IO[bytes] | gzip.GzipFile, limit: int, name: object) ->
     return b"".join(pieces)
 
 
-def read_bytes(source: Source, limit: int) -> bytes:
+def read_bytes(source: Source, limit: int, unpack: bool = True) -> bytes:
     """The content of a file or URL, unpacked if its name ends in `.gz`."""
-    path = locate(source)
+    path = named_path(source)
     try:
         with path.open("rb") as stream:
-            if path.suffix.lower() != ".gz":
+            if not (unpack and path.suffix.lower() == ".gz"):
                 return read_bounded(stream, limit, path)
             return read_bounded(gzip.GzipFile(fileobj=stream), limit, path)
     except (FileNotFoundError, NotADirectoryError):

@@ -10,7 +10,8 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, islice
@@ -20,15 +21,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from brainscale.errors import BrainscaleError
+from brainscale.kernels.symbols import describe_dates, spreadsheet_dates
 from brainscale.readers.files import Source, read_text
 
 # Column names, or a mapping from each name to the other names that it may go by.
 Columns = Sequence[str] | Mapping[str, Sequence[str]]
 Row = tuple[int, list[str]]
 
-GENE_COLUMN = {
-    "gene": ("symbol", "gene_symbol", "gene_acronym", "genes", "symbols", "acronym", "gene_name")
-}
+GENE_COLUMN = {"gene": ("symbol", "gene_symbol", "gene_acronym", "genes", "symbols", "acronym", "gene_name")}
 
 # Commas last: the cells of the other two kinds of file often hold commas.
 _DELIMITERS = "\t;,"
@@ -37,12 +37,6 @@ _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"
 _COMMA_NUMBER = rf"(?!{_GROUPED % ','}\b)[-+−]?\d+,\d+(?:[eE][-+]?\d+)?"
-_MONTH = "(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|mrz)"
-_DATE = re.compile(
-    rf"\d\d?[-/. ] ?{_MONTH}([-/. ]\d{{2,4}})?|{_MONTH}[-/ ]\d\d"
-    r"|\d{4}-\d\d-\d\d( [\d:]+)?|\d\d?[/.]\d\d?[/.]\d{2,4}",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -79,14 +73,14 @@ def open_sheet(text: str, name: str, required: Columns = ()) -> Sheet:
         Sheet(name, text, delimiter, line, cells)
         for delimiter, rows in candidates
         for line, cells in rows
-        if wanted and len(_match(cells, wanted)) == len(wanted)
+        if wanted and len(match_columns(cells, wanted)) == len(wanted)
     ]
     if named:
         # A line of export details can name a column too, but the header is wider.
         return max(named, key=lambda sheet: (_width(sheet.header), -sheet.header_line))
     sheet = _by_shape(candidates, text, name)
     if wanted:
-        found = _match(sheet.header, wanted).values()
+        found = match_columns(sheet.header, wanted).values()
         absent = [" or ".join(map(repr, (c, *wanted[c][:2]))) for c in wanted if c not in found]
         raise BrainscaleError(
             f"{name} has no column named {', nor '.join(absent)}. Line {sheet.header_line} "
@@ -102,7 +96,12 @@ def read_table(source: Source, required: Columns = (), optional: Columns = ()) -
     and come back under the names asked for. Other columns keep their own names. The index is
     the line number in the file, for messages. Title rows and empty rows are left out.
     """
-    sheet = open_sheet(read_text(source), str(source), required)
+    return parse_table(read_text(source), str(source), required, optional)
+
+
+def parse_table(text: str, name: str, required: Columns = (), optional: Columns = ()) -> pd.DataFrame:
+    """`read_table` for text that is already in memory."""
+    sheet = open_sheet(text, name, required)
     return _frame(sheet, {**_with_aliases(required), **_with_aliases(optional)})
 
 
@@ -152,7 +151,7 @@ def read_gene_list(source: Source) -> list[str]:
     name = str(source)
     text = re.sub(r"(?m)^ *#.*$", "", read_text(source))
     heads = [_first_rows(text, delimiter, name) for delimiter in _DELIMITERS]
-    if any(_match(cells, GENE_COLUMN) for rows in heads for _, cells in rows):
+    if any(match_columns(cells, GENE_COLUMN) for rows in heads for _, cells in rows):
         genes = list(_frame(open_sheet(text, name, GENE_COLUMN), GENE_COLUMN)["gene"])
     else:
         rows = list(_rows(re.sub("[\t;]", ",", text), ",", name))
@@ -171,19 +170,6 @@ def read_gene_list(source: Source) -> list[str]:
     if dates := spreadsheet_dates(genes):
         raise BrainscaleError(f"{name}: {describe_dates(dates)}")
     return genes
-
-
-def spreadsheet_dates(names: Iterable[str]) -> list[str]:
-    """The names that are dates, as a spreadsheet makes of Sept2 or March1."""
-    return [name for name in names if _DATE.fullmatch(name)]
-
-
-def describe_dates(dates: Sequence[str]) -> str:
-    return (
-        f"{', '.join(dates[:8])}: spreadsheet damage, which turns symbols such as Sept2 and "
-        "March1 into dates. The genes cannot be told from them: restore the symbols, with the "
-        "column formatted as text."
-    )
 
 
 def column_key(name: str) -> str:
@@ -215,10 +201,9 @@ def _rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
 
 def _first_rows(text: str, delimiter: str, name: str) -> list[Row]:
     rows: list[Row] = []
-    try:
+    # The wrong delimiter breaks quoting; with the right one, reading the rows says so.
+    with suppress(BrainscaleError):
         rows.extend(islice(_rows(text, delimiter, name), _ROWS_SEARCHED))
-    except BrainscaleError:
-        pass  # The wrong delimiter breaks quoting; with the right one, reading the rows says so.
     return rows
 
 
@@ -243,7 +228,7 @@ def _with_aliases(columns: Columns) -> Mapping[str, Sequence[str]]:
     return columns if isinstance(columns, Mapping) else dict.fromkeys(columns, ())
 
 
-def _match(header: list[str], wanted: Mapping[str, Sequence[str]]) -> dict[int, str]:
+def match_columns(header: list[str], wanted: Mapping[str, Sequence[str]]) -> dict[int, str]:
     """The position in `header` of each wanted column; its own name wins over an alias."""
     keys = [column_key(cell) for cell in header]
     found: dict[int, str] = {}
@@ -257,7 +242,7 @@ def _match(header: list[str], wanted: Mapping[str, Sequence[str]]) -> dict[int, 
 
 def _frame(sheet: Sheet, wanted: Mapping[str, Sequence[str]]) -> pd.DataFrame:
     header = sheet.header[: _width(sheet.header)]
-    found = _match(header, wanted)
+    found = match_columns(header, wanted)
     keys = [column_key(cell) for cell in header]
     if twice := [header[place] for place in found if keys.count(keys[place]) > 1]:
         raise BrainscaleError(f"{sheet.name} has two columns named {twice[0]!r}. Rename one.")

@@ -23,8 +23,7 @@ SAVED = {
     "whole numbers with a point": CLEAN.replace("78,", "78.0,"),
     "typographic minus": CLEAN.replace("-", "−"),
     "pasted twice": CLEAN.replace("\n3,", "\nid,gene,level\n3,"),
-    "semicolons": 'sep=;\nid;gene;level\n312782578;NA;0,5\n312782582;"a, b; c";-1234,25\n'
-    "3;=SUM(A1);n/a\n",
+    "semicolons": 'sep=;\nid;gene;level\n312782578;NA;0,5\n312782582;"a, b; c";-1234,25\n3;=SUM(A1);n/a\n',
     "tabs": "id\tgene\tlevel\n312782578\tNA\t0.5\n312782582\ta, b; c\t-1234.25\n3\t=SUM(A1)\n",
     "quoted decimal commas": CLEAN.replace("0.5", '"0,5"').replace("-1234.25", '"-1234,25"'),
 }
@@ -86,9 +85,12 @@ def test_text_past_the_limit_is_refused(saved):
     ],
 )
 def test_what_is_ambiguous_gets_its_cause(saved, content, message):
-    with pytest.raises(BrainscaleError, match=message):
+    def read():
         table = read_table(saved(content), ["id", "level"])
-        integers(table, "id"), numbers(table, "level")
+        return integers(table, "id"), numbers(table, "level")
+
+    with pytest.raises(BrainscaleError, match=message):
+        read()
 
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):

@@ -1,0 +1,131 @@
+"""Labels and positions of spots or rows, from tables that list them by name."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from brainscale.atlas import Ontology
+from brainscale.errors import BrainscaleError, listing
+from brainscale.readers.files import Source
+from brainscale.readers.tables import numbers, read_table
+
+LABEL_NAMES = ("label", "layer", "cluster", "annotation", "region", "structure")
+SECTION_NAMES = (
+    "section",
+    "section_id",
+    "brain_section_label",
+    "library_id",
+    "slice",
+    "slice_id",
+    "sample",
+    "sample_id",
+)
+XY_COLUMNS = {
+    "x": ("center_x", "x_centroid", "pxl_col_in_fullres", "imagecol"),
+    "y": ("center_y", "y_centroid", "pxl_row_in_fullres", "imagerow"),
+}
+
+
+def natural_order(texts: Iterable[str]) -> list[str]:
+    """The distinct texts as people count: -1 before 0.5, and s2 before s10."""
+    distinct = set(texts)
+    try:
+        return sorted(distinct, key=lambda text: (float(text), text))
+    except ValueError:
+        return sorted(distinct, key=lambda text: (re.sub(r"\d+", lambda m: m[0].zfill(20), text), text))
+
+
+def label_regions(labels: Sequence[str], ontology: Ontology | None) -> tuple[NDArray[np.int64], Ontology]:
+    """A region id for each label, 0 for "", and an ontology that has them all."""
+    known = ontology or Ontology()
+    id_of, added = {"": 0}, dict[int, str]()
+    distinct = natural_order(filter(None, labels))
+    numbered = {label: int(label) for label in distinct if re.fullmatch(r"0|[1-9]\d{0,14}", label)}
+    spare = max([0, *known.ids, *(numbered.values() if ontology else ())]) + 1
+    for label in distinct:
+        if known.matches(label):
+            id_of[label] = known.find(label)
+        elif ontology and label in numbered:
+            id_of[label] = numbered[label]
+        else:
+            id_of[label] = spare + len(added)
+            added[id_of[label]] = label
+    if ontology and distinct and not any(region in known for region in id_of.values()):
+        raise BrainscaleError(f"The ontology has none of the labels ({listing(distinct, 5)}). Check both.")
+    names = list(added.values())
+    complete = Ontology(
+        known.ids + list(added), known.acronyms + names, known.names + names, known.parents + [0] * len(added)
+    )
+    return np.array([id_of[label] for label in labels], dtype=np.int64), complete
+
+
+def require_one_spelling(labels: Iterable[str], name: object, ontology: Ontology | None = None) -> None:
+    """Refuse typed labels that differ only by case: Allen's CM and cm are two regions, so never guess."""
+    spellings: dict[str, list[str]] = {}
+    for label in dict.fromkeys(labels):
+        if not (ontology and ontology.matches(label)):
+            spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(
+                label
+            )
+    for first, *others in spellings.values():
+        if others:
+            raise BrainscaleError(
+                f"{name} has both {first!r} and {others[0]!r}. If they are the same, spell them alike; "
+                "if they are two regions, list both in an --ontology."
+            )
+
+
+def whole_number_labels(labels: Iterable[str]) -> list[str]:
+    """Cluster 3 is often saved as 3.0."""
+    return [re.sub(r"^(-?\d+)\.0$", r"\1", label) for label in labels]
+
+
+def read_labels(
+    source: Source, places: Sequence[str], column: str | None, ontology: Ontology | None
+) -> list[str]:
+    """The label of each place, "" for those that the table leaves out."""
+    table = read_table(source, {"label": LABEL_NAMES[1:]} if column is None else [column])
+    labels = whole_number_labels(_by_place(table, places)[column or "label"].fillna(""))
+    require_one_spelling(labels, source, ontology)
+    return labels
+
+
+def read_positions(source: Source, places: Sequence[str]) -> tuple[NDArray[np.float64], list[str] | None]:
+    """x, y and any z of each place, and its section if the table has that column."""
+    table = read_table(source, XY_COLUMNS, {"z": (), "section": SECTION_NAMES[1:]})
+    axes = [axis for axis in "xyz" if axis in table]
+    for axis in axes:
+        table[axis] = numbers(table, axis)
+    found = _by_place(table, places)
+    position = found[axes].to_numpy(np.float64)
+    if lacking := [places[row] for row in np.flatnonzero(np.isnan(position[:, :2]).any(axis=1))]:
+        raise BrainscaleError(f"{source} gives no x and y for {listing(lacking)}. Every place needs them.")
+    if "section" not in table:
+        return position, None
+    sections = whole_number_labels(found["section"])
+    require_one_spelling(sections, source)
+    return position, sections
+
+
+def _by_place(table: pd.DataFrame, places: Sequence[str]) -> pd.DataFrame:
+    """The table's rows in the order of `places`, matched on the column that holds most of their names."""
+    source, wanted = table.attrs["source"], set(places)
+    if len(wanted) < len(places):
+        raise BrainscaleError(f"The places' names repeat, so {source} cannot be matched with them.")
+    names = {column: whole_number_labels(table[column]) for column in table if table[column].dtype == object}
+    key = max(names, key=lambda column: len(wanted.intersection(names[column])), default=None)
+    if key is None or not wanted.intersection(names[key]):
+        raise BrainscaleError(f"No column of {source} holds the names of the places ({listing(places, 3)}).")
+    rows = table.set_axis(names[key])
+    rows = rows[rows.index.isin(wanted) & ~rows.duplicated()]
+    if rows.index.has_duplicates:
+        raise BrainscaleError(
+            f"{source} lists {rows.index[rows.index.duplicated()][0]!r} twice. Keep one row."
+        )
+    return rows.reindex(list(places))

@@ -1,0 +1,112 @@
+"""Any supported source as an atlas."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+from upath import UPath
+
+from brainscale import store
+from brainscale.errors import BrainscaleError
+from brainscale.options.importing import ImportOptions
+from brainscale.readers.anndata_file import read_anndata
+from brainscale.readers.blocks import Reading
+from brainscale.readers.files import Source, named_path
+from brainscale.readers.genes import GeneTable, choose_genes
+from brainscale.readers.labels import read_labels, read_positions
+from brainscale.readers.matrix import read_matrix
+from brainscale.readers.ontology import read_ontology
+from brainscale.readers.places import places_reading
+from brainscale.readers.tables import describe_dates, read_gene_list, spreadsheet_dates
+from brainscale.readers.volumes.folder import read_folder
+from brainscale.readers.volumes.volume import split_suffix
+
+VOLUMES, ANNDATA, TABLE = "volumes", "AnnData", "a table"
+FILES = ("annotation", "ontology", "gene_table", "genes", "labels", "positions")
+
+_FOR_PLACES = {"label_column", "section_column", "mm_per_unit", "normalize", "labels", "positions"}
+_OWN_OPTIONS = {
+    VOLUMES: {"annotation", "axes", "skip_bad"},
+    ANNDATA: _FOR_PLACES | {"layer", "positions_key", "symbol_column"},
+    TABLE: _FOR_PLACES | {"genes_in_rows"},
+}
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+
+
+def read_atlas(source: Source, **options: Any) -> xr.Dataset:
+    """Read a folder of volumes, AnnData or a table as an atlas, with its expression left lazy.
+
+    The options are those of `brainscale import`, such as `annotation`, `ontology`, `gene_table` and
+    `label_column`. Save the result with `write_atlas` before analysing it more than once.
+    """
+    files = {name: options.pop(name, None) for name in FILES}
+    return open_source(source, files, ImportOptions.checked(options)).atlas
+
+
+def open_source(
+    source: Source,
+    files: Mapping[str, Source | None],
+    options: ImportOptions,
+    checkpoints: store.Checkpoints | None = None,
+) -> Reading:
+    store.existing(source)
+    kind = _kind(named_path(source))
+    given = {name for name, file in files.items() if file is not None}
+    given |= {
+        name for name, field in ImportOptions.model_fields.items() if getattr(options, name) != field.default
+    }
+    if misplaced := sorted(given & set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[kind]):
+        raise BrainscaleError(f"--{misplaced[0].replace('_', '-')} does not apply to {kind}. Leave it out.")
+
+    ontology = read_ontology(file) if (file := files.get("ontology")) else None
+    gene_table = GeneTable(file) if (file := files.get("gene_table")) else None
+    wanted = read_gene_list(file) if (file := files.get("genes")) else None
+    if kind == VOLUMES:
+        return read_folder(
+            source, options, files.get("annotation"), ontology, gene_table, wanted, checkpoints
+        )
+
+    labels = files.get("labels")
+    own = options.model_copy(update={"label_column": None}) if labels else options
+    places = (
+        read_anndata(source, own, bool(labels)) if kind == ANNDATA else read_matrix(source, own, ontology)
+    )
+    if labels:
+        places.labels = read_labels(labels, places.names, options.label_column, ontology)
+    if file := files.get("positions"):
+        xyz, sections = read_positions(file, places.names)
+        places = replace(places, xyz=xyz, sections=places.sections or sections)
+    if places.xyz is None and kind == ANNDATA:
+        places.notes.append("No positions were found, so places have no neighbours. See --positions-key.")
+    symbols = [gene.symbol for gene in places.genes]
+    if dates := spreadsheet_dates(symbols):
+        places.notes.append(f"Kept under these names: {describe_dates(dates)}")
+    if gene_table is not None:
+        places.genes, notes = gene_table.complete(symbols, places.genes)
+        places.notes += notes
+    columns, notes = choose_genes(places.genes, wanted, str(source))
+    places.notes += notes
+    return places_reading(places, columns, options, ontology)
+
+
+def _kind(path: UPath) -> str:
+    name = path.name.lower()
+    if path.is_dir():
+        if not any((path / marker).exists() for marker in ("zarr.json", ".zgroup")):
+            return VOLUMES
+        if (path / "expression").exists():
+            raise BrainscaleError(f"{path} is an atlas store already. Give it to markers, networks or info.")
+        return ANNDATA
+    if name.endswith((".h5ad", ".h5")):
+        return ANNDATA
+    if split_suffix(name)[1]:
+        return VOLUMES
+    if name.removesuffix(".gz").endswith(_TABLE_SUFFIXES):
+        return TABLE
+    raise BrainscaleError(
+        f"{path} is none of what can be imported: a folder of volumes, AnnData (.h5ad or .zarr), or a "
+        "table (.csv, .tsv or .txt, gzipped or not). Save a spreadsheet as 'CSV UTF-8'."
+    )

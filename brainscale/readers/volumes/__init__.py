@@ -1,0 +1,1 @@
+"""Volumes in NIfTI, NRRD and MetaImage files and in Allen grid zips."""

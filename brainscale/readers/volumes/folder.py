@@ -1,0 +1,201 @@
+"""A folder of volumes, one for each gene or experiment, as an atlas."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from upath import UPath
+
+from brainscale.atlas import Ontology
+from brainscale.cluster import compute
+from brainscale.errors import BrainscaleError, listing, redact
+from brainscale.options.importing import ImportOptions
+from brainscale.readers.annotation import labelled, require_known_ids
+from brainscale.readers.blocks import Reading, cut
+from brainscale.readers.files import BadFile, Source, named_path
+from brainscale.readers.genes import GeneTable, choose_genes, genes_from_names
+from brainscale.readers.volumes.archives import ENERGY
+from brainscale.readers.volumes.orientation import Geometry
+from brainscale.readers.volumes.stack import file_reader, stacked_atlas
+from brainscale.readers.volumes.volume import SUFFIXES, read_volume, split_suffix
+from brainscale.schema import ALLEN_ENERGY, UNKNOWN_UNIT
+from brainscale.store import Checkpoints, locate
+
+_FILES_PER_TASK = 256
+_FILES_SAMPLED = 7
+_PROBLEMS_SHOWN = 10
+
+
+class _Look(NamedTuple):
+    """What a first look at one file showed. No geometry: the file is bad, or was not opened."""
+
+    problem: str = ""
+    geometry: Geometry | None = None
+    experiment: int = 0
+    is_allen_energy: bool = False
+    is_oriented: bool = True
+
+
+def read_folder(
+    source: Source,
+    options: ImportOptions,
+    annotation: Source | None = None,
+    ontology: Ontology | None = None,
+    gene_table: GeneTable | None = None,
+    wanted: Sequence[str] | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> Reading:
+    """List and check the volumes, leaving their values to be read when they are needed."""
+    regions = None if annotation is None else read_volume(annotation, axes=options.axes)
+    region_id = None if regions is None else labelled(regions)
+    require_known_ids(np.zeros(1, np.int64) if region_id is None else region_id, ontology, "given")
+    files = _volume_files(named_path(source), annotation)
+    looks = _look_at_all(files, options, checkpoints or Checkpoints())
+
+    seen = {file: look.geometry for file, look in zip(files, looks, strict=True) if look.geometry}
+    fitting = {
+        file: found for file, found in seen.items() if regions and found.shape == regions.geometry.shape
+    }
+    geometry, whose = _usual_geometry(fitting or seen)
+    if regions is not None and geometry is not None:
+        geometry.require(regions.geometry, f"The annotation {annotation}", whose)
+        geometry = geometry if geometry.spacing_mm else regions.geometry
+    problems = _problems(files, looks, geometry, whose)
+    if geometry is None or (problems and not options.skip_bad):
+        raise _refusal(list(problems.values()), len(files))
+
+    kept = [(file, look) for file, look in zip(files, looks, strict=True) if file not in problems]
+    stems = [_stem(file) for file, _ in kept]
+    is_energy = [look.is_allen_energy for _, look in kept]
+    genes = genes_from_names(stems, [look.experiment for _, look in kept], is_energy)
+    notes: list[str] = []
+    if gene_table is not None:
+        genes, notes = gene_table.complete(stems, genes)
+    elif unnamed := [gene.symbol for gene in genes if gene.symbol.isdigit()]:
+        notes.append(f"These files have no gene symbol in their name: {listing(unnamed)}. Add --gene-table.")
+    chosen, unmatched = choose_genes(genes, wanted, str(source))
+    notes += unmatched
+    if not all(look.is_oriented for _, look in kept):
+        notes.append("The headers declare no orientation, so PIR was assumed. If that is wrong, use --axes.")
+    if geometry.spacing_mm is None:
+        notes.append("The headers declare no voxel size, so 1 mm was assumed.")
+    return stacked_atlas(
+        [genes[place] for place in chosen],
+        file_reader([kept[place][0] for place in chosen], geometry, whose, options.axes),
+        geometry,
+        region_id,
+        ontology,
+        options.unit or (ALLEN_ENERGY if all(is_energy) else UNKNOWN_UNIT),
+        notes=notes,
+        left_out={redact(str(file)): problem for file, problem in problems.items()},
+    )
+
+
+def _volume_files(source: UPath, annotation: Source | None) -> list[UPath]:
+    """The volumes in a folder, and the Allen grids that were unzipped into folders there."""
+    if source.is_file():
+        return [source]
+    files = []
+    beside = named_path(annotation) if annotation is not None else None
+    for entry in source.fs.ls(source.path, detail=True):
+        name = entry["name"].rstrip("/").rsplit("/")[-1]
+        if name.startswith(".") or (
+            beside and name == beside.name and locate(beside.parent) == locate(source)
+        ):
+            continue
+        if entry["type"] != "directory" and split_suffix(name)[1]:
+            files.append(source / name)
+        elif (entry["type"] != "file") and (source / name / ENERGY).exists():
+            files.append(source / name / ENERGY)
+    if not files:
+        raise BrainscaleError(f"{source} holds no volumes: no file there ends in {', '.join(SUFFIXES)}.")
+    # A zip beside its own unzipped copy is one experiment.
+    zipped = {_stem(file) for file in files if file.name.lower().endswith(".zip")}
+    files = [file for file in files if not (file.name == ENERGY and _stem(file) in zipped)]
+    return sorted(files, key=lambda file: (_stem(file), file.name))
+
+
+def _stem(file: UPath) -> str:
+    name = file.parent.name if file.name.lower() == ENERGY else split_suffix(file.name)[0]
+    return unicodedata.normalize("NFC", name)
+
+
+def _look_at_all(files: list[UPath], options: ImportOptions, checkpoints: Checkpoints) -> list[_Look]:
+    """Open what decides the genes and the grid: Allen's files, and a sample of the others.
+
+    To skip bad files, they must be known before the store is laid out, so then all are read in full.
+    """
+    step = max(1, len(files) // _FILES_SAMPLED)
+    opened = [
+        file
+        for place, file in enumerate(files)
+        if options.skip_bad or place % step == 0 or file.name.lower().endswith((".zip", ENERGY))
+    ]
+    tasks = [
+        checkpoints.task(
+            f"look-{run.start}", partial(_look_at, opened[run], options.axes, not options.skip_bad)
+        )
+        for run in cut(len(opened), _FILES_PER_TASK)
+    ]
+    looks = {}
+    rows = (row for result in compute(*tasks) for row in json.loads(str(result["looks"])))
+    for file, (problem, geometry, *rest) in zip(opened, rows, strict=True):
+        fields = [tuple(field) if isinstance(field, list) else field for field in geometry or ()]
+        looks[file] = _Look(problem, Geometry(*fields) if geometry else None, *rest)
+    return [looks.get(file, _Look()) for file in files]
+
+
+def _look_at(files: Sequence[UPath], axes: str | None, peek: bool) -> dict[str, Any]:
+    rows: list[tuple[Any, ...]] = []
+    for file in files:
+        try:
+            volume = read_volume(file, axes=axes, expression=True, peek=peek)
+            if not peek:
+                volume.expression()
+        except BadFile as error:
+            rows.append((str(error), None))
+        else:
+            facts = volume.experiment or 0, volume.is_allen_energy, volume.is_oriented
+            rows.append(("", astuple(volume.geometry), *facts))
+    return {"looks": json.dumps(rows)}
+
+
+def _usual_geometry(seen: dict[UPath, Geometry]) -> tuple[Geometry | None, str]:
+    """The grid that most files have, and the name of one of them."""
+    counts = Counter(seen.values())
+    file = max(seen, key=lambda file: counts[seen[file]], default=None)
+    return (None, "") if file is None else (seen[file], file.name)
+
+
+def _problems(
+    files: list[UPath], looks: list[_Look], geometry: Geometry | None, whose: str
+) -> dict[UPath, str]:
+    problems: dict[UPath, str] = {}
+    first_with: dict[int, UPath] = {}
+    for file, look in zip(files, looks, strict=True):
+        try:
+            if look.problem:
+                raise BadFile(look.problem)
+            if geometry and look.geometry:
+                geometry.require(look.geometry, file, whose)
+            if look.experiment and (first := first_with.setdefault(look.experiment, file)) != file:
+                raise BadFile(f"{file} is experiment {look.experiment}, as {first.name} is. Remove one copy.")
+        except BadFile as error:
+            problems[file] = str(error)
+    return problems
+
+
+def _refusal(problems: list[str], files: int) -> BrainscaleError:
+    lines = problems[:_PROBLEMS_SHOWN]
+    if len(problems) > len(lines):
+        lines.append(f"... and {len(problems) - len(lines):,} more files.")
+    if len(problems) < files:
+        lines.append("Add --skip-bad to import the other files and list those left out.")
+    return BrainscaleError("\n".join(lines))

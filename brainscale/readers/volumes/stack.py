@@ -1,0 +1,73 @@
+"""Volumes of one grid, stacked as the genes of an atlas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from upath import UPath
+
+from brainscale.atlas import Ontology, expression_chunks, grid_atlas
+from brainscale.readers.blocks import Blocks, Reader, Reading
+from brainscale.readers.genes import Gene
+from brainscale.readers.volumes.orientation import Geometry
+from brainscale.readers.volumes.volume import read_volume
+
+
+def stacked_atlas(
+    genes: Sequence[Gene],
+    reader: Callable[[slice], Reader],
+    geometry: Geometry,
+    annotation: NDArray[np.int64] | None,
+    ontology: Ontology | None,
+    unit: str,
+    **attributes: Any,
+) -> Reading:
+    """An atlas whose genes `reader` reads, a run of them at a time."""
+    grid = geometry.grid()
+    shape = (grid.shape[1] * grid.shape[2], len(genes), grid.shape[0])
+    block_shape = (shape[0], expression_chunks(shape)[1], shape[2])
+    blocks = Blocks(shape, block_shape, lambda _voxels, run, _slices: reader(run))
+    symbols, experiments, entrez = zip(*genes, strict=True)
+    atlas = grid_atlas(
+        blocks.lazy(),
+        symbols,
+        grid,
+        annotation=annotation,
+        ontology=ontology,
+        entrez=entrez,
+        experiments=experiments,
+        unit=unit,
+    )
+    return Reading(
+        atlas.assign_attrs(attributes | ({"is_placed": True} if geometry.is_placed else {})), blocks
+    )
+
+
+def file_reader(
+    files: Sequence[UPath], geometry: Geometry, whose: str, axes: str | None = None
+) -> Callable[[slice], Reader]:
+    """Reads runs of `files`, which must lie on `geometry`, the grid of `whose`."""
+    return lambda run: partial(_read_files, files[run], geometry, whose, axes)
+
+
+def stack(volumes: Iterable[NDArray[Any]], count: int, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """PIR volumes as `(voxel, gene, slice)`."""
+    block = np.empty((count, *shape), np.float32)
+    for gene, volume in enumerate(volumes):
+        block[gene] = volume
+    return block.reshape(count, shape[0], -1).transpose(2, 0, 1)
+
+
+def _read_files(
+    files: Sequence[UPath], geometry: Geometry, whose: str, axes: str | None
+) -> NDArray[np.float32]:
+    def expression(file: UPath) -> NDArray[np.float32]:
+        volume = read_volume(file, axes=axes, expression=True)
+        geometry.require(volume.geometry, file, whose)
+        return volume.expression()
+
+    return stack(map(expression, files), len(files), geometry.shape)

@@ -1,0 +1,129 @@
+"""One volume from any supported file: as expression, or as region ids."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from upath import UPath
+
+from brainscale.readers.files import TEXT_LIMIT, VOLUME_LIMIT, BadFile, Source, named_path, read_bytes
+from brainscale.readers.volumes.archives import ALLEN_HEADERS, ENERGY, EXPERIMENT_XML, Archive, experiment_id
+from brainscale.readers.volumes.formats import DECODERS, Image, decode_metaimage
+from brainscale.readers.volumes.orientation import Geometry, has_allen_header, to_pir
+
+SUFFIXES = (*DECODERS, ".zip")
+_FLOAT32_EXACT = 2**24
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Values in PIR order, and what else the file tells."""
+
+    name: str
+    values: NDArray[Any]
+    geometry: Geometry
+    experiment: int | None = None
+    is_allen_energy: bool = False
+    is_oriented: bool = True
+    """False if nothing said where the axes point, so that PIR was assumed."""
+
+    def expression(self) -> NDArray[np.float32]:
+        """The values as float32, NaN where not measured.
+
+        Allen's mark for that is -1. It survives conversion to other formats, and is told from a
+        measurement by being the only negative value.
+        """
+        with np.errstate(over="ignore"):
+            values = self.values.astype(np.float32, copy=False)
+        if np.isinf(values).any():
+            raise BadFile(f"{self.name} holds infinite values. Save them as NaN, which means not measured.")
+        marked = values == -1
+        count = np.count_nonzero(marked)
+        if count and (self.is_allen_energy or count == np.count_nonzero(values < 0)):
+            values = values.copy(order="K")
+            values[marked] = np.nan
+        return values
+
+    def region_ids(self) -> NDArray[np.int64]:
+        """The values as exact integers, 0 where unlabelled."""
+        values = self.values
+        if values.dtype.kind == "f":
+            values = np.where(np.isnan(values), 0, values)
+            if not np.isfinite(values).all() or (values != np.round(values)).any():
+                raise BadFile(
+                    f"{self.name} holds values that are not whole numbers, so it is no annotation. "
+                    "If it was resampled, do that again with nearest-neighbour interpolation."
+                )
+            if values.dtype.itemsize <= 4 and values.max() >= _FLOAT32_EXACT:
+                raise BadFile(
+                    f"{self.name} stores region ids up to {values.max():.0f} as float32, which rounds ids "
+                    f"above {_FLOAT32_EXACT:,} and so merges regions. Make it again from the original, "
+                    "as 32-bit integers."
+                )
+        if values.min() < 0 or values.max() >= 2**53:
+            raise BadFile(
+                f"{self.name} has region ids from {values.min()} to {values.max()}. "
+                "Use positive ids, and 0 for unlabelled voxels."
+            )
+        return values.astype(np.int64)
+
+
+def split_suffix(file_name: str) -> tuple[str, str]:
+    """The name without its volume suffix, and that suffix in lower case ("" for other files)."""
+    suffix = next((suffix for suffix in SUFFIXES if file_name.lower().endswith(suffix)), "")
+    return file_name[: len(file_name) - len(suffix)], suffix
+
+
+def read_volume(
+    source: Source, *, axes: str | None = None, expression: bool = False, peek: bool = False
+) -> Volume:
+    """Read a volume. With `expression`, a zip must hold expression energy.
+
+    With `peek`, a zip's values are not unpacked, and read as zeros.
+    """
+    path = named_path(source)
+    name, suffix = str(path), split_suffix(path.name)[1]
+    if not suffix:
+        raise BadFile(f"{path} is not a volume by its name, which must end in {', '.join(SUFFIXES)}.")
+    data = read_bytes(path, VOLUME_LIMIT)
+    if suffix == ".zip":
+        return volume_in_zip(data, name, axes=axes, expression=expression, peek=peek)
+    image = DECODERS[suffix](data, name, lambda other: _read_beside(path, other))
+    xml = path.parent / EXPERIMENT_XML
+    is_unzipped = path.name.lower() == ENERGY and xml.exists()
+    volume = _oriented(image, name, axes, is_unzipped, path.name.lower() == ENERGY)
+    return replace(volume, experiment=experiment_id(read_bytes(xml, TEXT_LIMIT))) if is_unzipped else volume
+
+
+def volume_in_zip(
+    data: bytes, name: str, *, axes: str | None = None, expression: bool = False, peek: bool = False
+) -> Volume:
+    archive = Archive(data, name)
+    header = archive.header(expression)
+    text = archive.read(header)
+    # Zeros cannot stand in for data that has a compression of its own.
+    is_plain = not re.search(rb"(?i)CompressedData\s*=\s*true", text)
+    image = decode_metaimage(text, name, archive.zeros if peek and is_plain else archive.read)
+    volume = _oriented(image, name, axes, header in ALLEN_HEADERS, header == ENERGY)
+    return replace(volume, experiment=archive.experiment())
+
+
+def _oriented(image: Image, name: str, axes: str | None, from_allen: bool, is_energy: bool) -> Volume:
+    if image.values.dtype.kind not in "biuf":
+        raise BadFile(f"{name} holds {image.values.dtype} values. Save one real number per voxel.")
+    is_allen = has_allen_header(image, from_allen)
+    values, geometry = to_pir(image, name, "PIR" if is_allen else axes)
+    is_oriented = image.directions is not None or axes is not None
+    return Volume(name, values, geometry, None, is_energy and (is_allen or from_allen), is_oriented)
+
+
+def _read_beside(header: UPath, file_name: str) -> bytes:
+    relative = PurePosixPath(file_name.replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise BadFile(f"{header} keeps its data in another folder ({file_name}). Put both files together.")
+    return read_bytes(header.parent / str(relative), VOLUME_LIMIT, unpack=False)
