@@ -1,0 +1,30 @@
+"""Hold BLAS to one thread, so that results do not depend on the kind of worker."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders = 0
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is global to the process, so it is lifted only when the last thread leaves."""
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _limit.close()
