@@ -1,0 +1,1 @@
+"""Coexpression networks by dictionary learning, slice by slice and across the brain."""

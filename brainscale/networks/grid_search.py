@@ -1,0 +1,77 @@
+"""Compare sparsities and gene-to-network ratios, and recommend a setting."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from brainscale.cluster import compute
+from brainscale.networks.fitting import Setting, score_fit
+from brainscale.networks.graph import refuse_if_unusable, slice_tasks, thresholds
+from brainscale.networks.variables import GRID
+from brainscale.options.networks import GridOptions
+from brainscale.schema import declare
+from brainscale.store import Checkpoints
+
+RULE = (
+    "Error, density, anatomy and stability are averaged over slices, and each is scaled from 0 at its "
+    "worst setting to 1 at its best. The setting with the highest mean of these is recommended."
+)
+_DIRECTIONS = {"error": -1, "density": -1, "anatomy_mi": 1, "stability": 1}
+_COLUMNS = ("networks", "objective", *_DIRECTIONS, "gene_stability", "score")
+# A criterion that spans less than this is scaled by it, so that noise is not blown up into a vote.
+_LEAST_SPAN = 0.02
+
+
+def search_network_settings(
+    atlas: xr.Dataset, *, checkpoints: Checkpoints | None = None, **options: Any
+) -> xr.Dataset:
+    """Score every pair of sparsity and ratio on every slice. `options` are those of `GridOptions`.
+
+    Each point has the scores that `find_networks` gives at that setting, seed and number of restarts.
+    The attributes `recommended_sparsity` and `recommended_ratio` follow the attribute `rule`.
+    """
+    chosen = GridOptions.checked(options)
+    sparsities, ratios = sorted(set(chosen.sparsities)), sorted(set(map(float, chosen.ratios)))
+    settings = [Setting(chosen.form, sparsity, ratio) for sparsity in sparsities for ratio in ratios]
+    (units,) = compute(slice_tasks(atlas, chosen, settings, score_fit, checkpoints))
+    problems = {number: str(points[0]["problem"]) for number, points in units.items()}
+    refuse_if_unusable(problems)
+
+    shape = (len(units), len(sparsities), len(ratios))
+    criteria = {
+        name: np.array([point.get(name, np.nan) for row in units.values() for point in row], float).reshape(
+            shape
+        )
+        for name, variable in GRID.items()
+        if len(variable.dims) == len(shape)
+    }
+    grid = xr.Dataset(
+        declare(GRID, **criteria, problem=np.array(list(problems.values()), object)),
+        coords={"slice": list(units), "sparsity": sparsities, "ratio": ratios},
+    )
+    score = overall_score(grid)
+    row, column = np.unravel_index(score.argmax(), score.shape)
+    return grid.assign(declare(GRID, score=score)).assign_attrs(
+        options=chosen.model_dump(mode="json") | thresholds(atlas, chosen),
+        simulated=bool(atlas.attrs.get("simulated")),
+        rule=RULE,
+        recommended_sparsity=sparsities[row],
+        recommended_ratio=ratios[column],
+    )
+
+
+def overall_score(grid: xr.Dataset) -> np.ndarray:
+    """`RULE`, as `(sparsity, ratio)`. A criterion that is undefined has no say."""
+    scaled = []
+    for name, direction in _DIRECTIONS.items():
+        if grid[name].notnull().any():
+            merit = direction * grid[name].mean("slice").values
+            scaled.append(1 - (merit.max() - merit) / max(np.ptp(merit), _LEAST_SPAN))
+    return np.mean(scaled, axis=0)
+
+
+def grid_table(grid: xr.Dataset) -> pd.DataFrame:
+    """One row per setting, with each figure averaged over the slices."""
+    return grid.drop_vars("problem").mean("slice")[[*_COLUMNS]].to_dataframe().reset_index()

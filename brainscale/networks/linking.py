@@ -1,0 +1,142 @@
+"""Join the slices' networks into brain-wide ones, by their genes and their overlap in space."""
+
+import heapq
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from brainscale.errors import BrainscaleError, suggest
+from brainscale.kernels.blas_threads import one_blas_thread
+from brainscale.kernels.dictionary import unit_rows
+from brainscale.networks.geometry import Plane
+from brainscale.networks.preprocess import KEPT
+from brainscale.networks.variables import NETWORKS
+from brainscale.options.networks import LinkOptions
+from brainscale.schema import declare
+
+_FARTHEST_SLICE = 2  # so that a network continues past one bad section
+
+
+def link_networks(networks: xr.Dataset, **options: Any) -> xr.Dataset:
+    """Add brain-wide networks to a result of `find_networks`, in place of any that it has.
+
+    Two networks touch if they lie at most two slices apart and their maps overlap. Touching groups
+    are merged, most alike first, while their pooled gene weights correlate. Comparing whole groups
+    stops a chain from drifting to other genes. Where sections are not aligned, only genes count.
+    `options` are those of `LinkOptions`.
+    """
+    settings = LinkOptions.checked(options)
+    result = networks.drop_dims("brain_network", errors="ignore").compute()
+    section = result.get_index("section").get_indexer(result["slice"].values)
+    weights, kept = result["weights"].values, result["gene_status"].values == KEPT
+    means = weights.sum(axis=1) / kept.sum(axis=1, dtype=np.float32)[section]
+    profiles = unit_rows((weights - means[:, None]) * kept[section])
+    aligned = bool(np.isfinite(result["position"].values[..., 0]).any())
+    with one_blas_thread():
+        touching = (
+            _touching(result, section, settings.link_overlap) if aligned else section[:, None] != section
+        )
+        groups = _merge(profiles @ profiles.T, touching, settings.link_genes)
+    groups.sort(key=lambda parts: (-len(set(section[parts])), parts[0]))
+
+    names = np.array([f"b{rank}" for rank in range(len(groups))], object)
+    linked_to, amplitude = np.full(len(weights), "", object), np.zeros(len(weights), np.float32)
+    brain_weights = np.zeros((len(groups), weights.shape[1]), np.float32)
+    for rank, parts in enumerate(groups):
+        linked_to[parts] = names[rank]
+        brain_weights[rank], amplitude[parts] = _pool(
+            weights[parts], section[parts], result["gene_norm"].values
+        )
+    variables = declare(
+        NETWORKS,
+        linked_to=linked_to,
+        amplitude=amplitude,
+        brain_weights=brain_weights,
+        brain_coherence=np.array([_coherence(profiles[parts]) for parts in groups], np.float32),
+    )
+    attributes = {
+        "linked_by": "genes and overlap" if aligned else "genes",
+        "options": result.attrs["options"] | settings.model_dump(),
+    }
+    return result.assign(variables).assign_coords(brain_network=names).assign_attrs(attributes)
+
+
+def network_map(networks: xr.Dataset, name: str) -> np.ndarray:
+    """A network's map as `(voxel, slice)`, 0 where it is absent. `name` is like "s38n0" or "b0"."""
+    labels = networks["network"].values
+    if name and name in labels:
+        factors = (labels == name).astype(np.float32)
+    elif name and name in networks["linked_to"].values:
+        factors = (networks["linked_to"].values == name) * networks["amplitude"].values
+    else:
+        known = [*labels, *networks["brain_network"].values]
+        raise BrainscaleError(f"There is no network '{name}'.{suggest(name, known)}")
+    parts = np.flatnonzero(factors)
+    sections = networks.get_index("section").get_indexer(networks["slice"].values[parts])
+    values = np.zeros((networks.sizes["voxel"], networks.sizes["section"]), np.float32)
+    for index, factor, atom in zip(
+        sections, factors[parts], networks["atoms"].variable[parts].values, strict=True
+    ):
+        values[:, index] += factor * atom
+    return values
+
+
+def _touching(networks: xr.Dataset, section: np.ndarray, least_overlap: float) -> np.ndarray:
+    maps = unit_rows(np.maximum(networks["atoms"].values, 0))
+    numbers, used = networks["section"].values, networks["voxel_status"].values == KEPT
+    touching = np.zeros((len(maps), len(maps)), bool)
+    for one, other in combinations(np.unique(section), 2):
+        if abs(numbers[other] - numbers[one]) <= _FARTHEST_SLICE:
+            here, there = Plane.of(networks, one).facing(
+                np.flatnonzero(used[:, one]), Plane.of(networks, other), np.flatnonzero(used[:, other])
+            )
+            overlap = maps[section == one][:, here] @ maps[section == other][:, there].T
+            touching[np.ix_(section == one, section == other)] = overlap >= least_overlap
+    return touching | touching.T
+
+
+def _merge(products: np.ndarray, touching: np.ndarray, least_correlation: float) -> list[list[int]]:
+    """Groups of two or more. A group's profile is the sum of its parts', so `products` just adds up."""
+    groups = {part: [part] for part in range(len(products))}
+    queue: list[tuple[float, int, int, int]] = []
+
+    def offer(one: int) -> None:
+        others = np.flatnonzero(touching[one])
+        scale = np.sqrt(products[one, one] * products[others, others])
+        correlations = products[one, others] / np.maximum(scale, 1e-30)
+        alike = correlations >= least_correlation
+        for other, correlation in zip(others[alike].tolist(), correlations[alike].tolist(), strict=True):
+            heapq.heappush(queue, (-correlation, one, other, len(groups[one]) + len(groups[other])))
+
+    for part in groups:
+        offer(part)
+    while queue:
+        _, one, other, size = heapq.heappop(queue)
+        if one not in groups or other not in groups or len(groups[one]) + len(groups[other]) != size:
+            continue  # one of them has changed since this offer
+        groups[one] += groups.pop(other)
+        for matrix in (products, touching):
+            matrix[one] += matrix[other]
+            matrix[:, one] += matrix[:, other]
+        touching[one, one] = touching[:, other] = False
+        offer(one)
+    return [sorted(parts) for parts in groups.values() if len(parts) > 1]
+
+
+def _pool(weights: np.ndarray, section: np.ndarray, gene_norm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A group's gene weights, and the factor that puts each part's unit-norm map on a common scale."""
+    sections = np.unique(section)
+    by_slice = np.array([weights[section == index].sum(axis=0) for index in sections])
+    norms = gene_norm[sections].astype(np.float64)
+    mean = by_slice.sum(axis=0) / np.maximum((norms > 0).sum(axis=0), 1)
+    # How strongly the group's genes are expressed through each part, every gene on an equal footing.
+    relative = gene_norm[section] / np.maximum(np.linalg.norm(norms, axis=0), 1e-30)
+    amplitude = np.sum(weights * relative * mean, axis=1)
+    is_member = 2 * (by_slice > 0).sum(axis=0) > len(sections)
+    return mean * is_member, amplitude / amplitude.max()
+
+
+def _coherence(profiles: np.ndarray) -> float:
+    return float(np.sum(profiles * unit_rows(profiles.sum(axis=0) - profiles), axis=1).mean())

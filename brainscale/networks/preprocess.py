@@ -1,0 +1,111 @@
+"""From one slice of an atlas to the matrix that is factorized."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from brainscale.networks.geometry import Plane
+
+MOST_MISSING = 0.2
+LEAST_VOXELS = 10
+LEAST_GENES = 4
+
+# A status is an index into these.
+GENE_STATUS = ("kept", "missing in over 20% of voxels", "low variance", "rarely detected", "slice not used")
+VOXEL_STATUS = ("kept", "missing in over 20% of genes", "background", "slice not used")
+KEPT, MISSING, LOW_VARIANCE, RARE = range(4)
+BACKGROUND = 2
+
+
+@dataclass(frozen=True)
+class Prepared:
+    signals: np.ndarray
+    """`(kept gene, kept voxel)`: no gaps, and each row of unit norm."""
+    norms: np.ndarray
+    gene_status: np.ndarray
+    voxel_status: np.ndarray
+    filled: int = 0
+    """Values estimated from their neighbours."""
+    isolated: int = 0
+    """Values that no measured neighbour could reach, which took the gene's mean."""
+
+    @property
+    def problem(self) -> str:
+        """Why the slice cannot be used, if it cannot."""
+        genes, voxels = self.signals.shape
+        if voxels < LEAST_VOXELS:
+            return f"fewer than {LEAST_VOXELS} usable voxels"
+        return f"fewer than {LEAST_GENES} genes pass the filters" if genes < LEAST_GENES else ""
+
+
+def prepare_slice(
+    values: np.ndarray, foreground: np.ndarray, plane: Plane, min_std: float, min_detected: float
+) -> Prepared:
+    """Filter genes, then voxels, fill the remaining gaps and scale. `values` is `(voxel, gene)`."""
+    values = values.reshape(len(foreground), -1)[foreground].astype(np.float32, copy=False)
+    voxel_status = np.where(foreground, KEPT, BACKGROUND).astype(np.int8)
+    missing = ~np.isfinite(values)
+    values[missing] = 0
+    gene_status = _judge_genes(values, missing, min_std, min_detected)
+
+    genes = np.flatnonzero(gene_status == KEPT)
+    values, missing = values.take(genes, axis=1), missing.take(genes, axis=1)
+    patchy = missing.sum(axis=1) > MOST_MISSING * len(genes)
+    if patchy.any():
+        voxel_status[np.flatnonzero(foreground)[patchy]] = MISSING
+        values, missing = values[~patchy], missing[~patchy]
+        # A gene may have varied only in the voxels that are now gone.
+        varies = _varies(values, missing)
+        gene_status[genes[~varies]] = LOW_VARIANCE
+        values, missing = values[:, varies], missing[:, varies]
+
+    gaps, isolated = int(missing.sum()), 0
+    if gaps:
+        isolated = fill_gaps(values, missing, plane.neighbours(np.flatnonzero(voxel_status == KEPT)))
+    norms = np.sqrt(np.einsum("vg,vg->g", values, values, dtype=np.float64))
+    values /= norms.astype(np.float32)
+    return Prepared(
+        np.ascontiguousarray(values.T), norms, gene_status, voxel_status, gaps - isolated, isolated
+    )
+
+
+def _judge_genes(values: np.ndarray, missing: np.ndarray, min_std: float, min_detected: float) -> np.ndarray:
+    """Each gene's status. `values` is zero where `missing`."""
+    gaps = missing.sum(axis=0)
+    measured = np.maximum(len(values) - gaps, 1)
+    mean = values.sum(axis=0, dtype=np.float64) / measured
+    variance = np.einsum("vg,vg->g", values, values, dtype=np.float64) / measured - mean**2
+    reasons = {
+        MISSING: gaps > MOST_MISSING * len(values),
+        LOW_VARIANCE: ~_varies(values, missing) | (np.maximum(variance, 0) < min_std**2),
+        RARE: np.count_nonzero(values, axis=0) / measured < min_detected,
+    }
+    return np.select(list(reasons.values()), list(reasons), KEPT).astype(np.int8)
+
+
+def _varies(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    measured = np.where(missing, np.nan, values)
+    return np.fmax.reduce(measured, initial=-np.inf) > np.fmin.reduce(measured, initial=np.inf)
+
+
+def fill_gaps(values: np.ndarray, missing: np.ndarray, neighbours: sparse.csr_array) -> int:
+    """Give each gap the mean of its known neighbours, round after round, in place.
+
+    `values` is zero where `missing`. Gaps on an island with nothing measured take the gene's
+    mean; their number is returned.
+    """
+    means = values.sum(axis=0, dtype=np.float64) / np.maximum((~missing).sum(axis=0), 1)
+    unknown = missing.copy()
+    genes = np.flatnonzero(unknown.any(axis=0))
+    while len(genes):
+        block, gaps = values.take(genes, axis=1), unknown.take(genes, axis=1)
+        known = neighbours @ (~gaps).astype(np.float32)
+        reached = gaps & (known > 0)
+        voxel, column = np.nonzero(reached)
+        values[voxel, genes[column]] = (neighbours @ block)[voxel, column] / known[voxel, column]
+        unknown[voxel, genes[column]] = False
+        genes = genes[reached.any(axis=0) & (gaps & ~reached).any(axis=0)]
+    voxel, gene = np.nonzero(unknown)
+    values[voxel, gene] = means[gene]
+    return len(voxel)

@@ -1,0 +1,117 @@
+"""A networks result as tables and gene sets."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from brainscale.networks.analysis import NOT_CHOSEN
+from brainscale.networks.fitting import CRITERIA
+from brainscale.networks.preprocess import GENE_STATUS, KEPT, MISSING, VOXEL_STATUS
+from brainscale.networks.regions import main_regions
+
+_TOP_GENES = 8
+_LEAST_LISTED_SHARE = 0.01
+
+
+def slice_table(networks: xr.Dataset) -> pd.DataFrame:
+    """One row for each slice that has networks."""
+    table = networks[["voxels", "genes", "networks", *CRITERIA]].to_dataframe()
+    return table[table["networks"] > 0].rename_axis("slice").reset_index()
+
+
+def weight_table(networks: xr.Dataset, *, brain_wide: bool = False) -> pd.DataFrame:
+    """Each network's genes, heaviest first. Many share the largest weight, and then go by cosine."""
+    names, weights, cosine = (networks[name].values for name in ("network", "weights", "cosine"))
+    if brain_wide:
+        names, weights = networks["brain_network"].values, networks["brain_weights"].values
+        parts = sparse.csr_array(names[:, None] == networks["linked_to"].values, dtype=np.float32)
+        cosine = (parts @ cosine) / np.maximum(parts @ (cosine != 0), 1)
+    rows, columns = np.nonzero(weights)
+    order = np.lexsort((-cosine[rows, columns], -weights[rows, columns].round(5), rows))
+    rows, columns = rows[order], columns[order]
+    genes = {name: networks[name].values[columns] for name in ("gene", "symbol")}
+    figures = {"weight": weights[rows, columns], "cosine": cosine[rows, columns]}
+    return pd.DataFrame({"network": names[rows], **genes, **figures})
+
+
+def network_gene_sets(networks: xr.Dataset, *, brain_wide: bool = False) -> dict[str, list[str]]:
+    """Each network's distinct symbols, heaviest first."""
+    table = weight_table(networks, brain_wide=brain_wide)
+    sets: dict[str, dict] = {
+        name: {} for name in networks["brain_network" if brain_wide else "network"].values
+    }
+    for name, symbol in zip(table["network"].tolist(), table["symbol"].tolist(), strict=True):
+        sets[name][symbol] = None
+    return {name: list(symbols) for name, symbols in sets.items()}
+
+
+def network_table(networks: xr.Dataset) -> pd.DataFrame:
+    table = networks[["slice", "stability", "gene_stability", "linked_to"]].to_dataframe().reset_index()
+    return table.assign(
+        **_gene_columns(network_gene_sets(networks)),
+        regions=["; ".join(regions) for regions in main_regions(networks)],
+    )
+
+
+def brain_network_table(networks: xr.Dataset) -> pd.DataFrame:
+    names, linked_to = networks["brain_network"].values, networks["linked_to"].values
+    slices = [networks["slice"].values[linked_to == name] for name in names]
+    return pd.DataFrame(
+        {
+            "brain_network": names,
+            "slices": [len(set(numbers)) for numbers in slices],
+            "first_slice": [numbers.min() for numbers in slices],
+            "last_slice": [numbers.max() for numbers in slices],
+            "coherence": networks["brain_coherence"].values,
+            **_gene_columns(network_gene_sets(networks, brain_wide=True)),
+            "regions": ["; ".join(regions) for regions in main_regions(networks, brain_wide=True)],
+            "parts": [" ".join(networks["network"].values[linked_to == name]) for name in names],
+        }
+    )
+
+
+def _gene_columns(sets: dict[str, list[str]]) -> dict[str, list]:
+    return {
+        "genes": [len(genes) for genes in sets.values()],
+        "top_genes": ["; ".join(genes[:_TOP_GENES]) for genes in sets.values()],
+    }
+
+
+def region_table(networks: xr.Dataset) -> pd.DataFrame:
+    """The regions that hold 1% of a network's map, or half of whose voxels it is strongest in."""
+    share, cover = networks["region_share"].values, networks["region_cover"].values
+    rows, columns = np.nonzero((share >= _LEAST_LISTED_SHARE) | (cover >= 0.5))
+    order = np.lexsort((-(share * cover)[rows, columns], rows))
+    rows, columns = rows[order], columns[order]
+    return pd.DataFrame(
+        {
+            "network": networks["network"].values[rows],
+            "region": networks["structure_acronym"].values[columns],
+            "share": share[rows, columns],
+            "cover": cover[rows, columns],
+        }
+    )
+
+
+def slice_problems(networks: xr.Dataset) -> dict[int, str]:
+    """Why each slice that was asked for, and has no networks, has none."""
+    problems = networks["problem"].to_series()
+    return problems[~problems.isin(["", NOT_CHOSEN])].to_dict()
+
+
+def dropped_table(networks: xr.Dataset) -> pd.DataFrame:
+    """Every slice, gene and foreground voxel that was left out, and why."""
+    rows = [(number, "slice", str(number), problem) for number, problem in slice_problems(networks).items()]
+    labels, genes, voxels = (networks[name].values for name in ("gene", "gene_status", "voxel_status"))
+    for index, number in enumerate(networks["section"].values):
+        # In a slice with no foreground, every gene would be listed for nothing.
+        if np.isin(voxels[:, index], (KEPT, MISSING)).any():
+            dropped = np.flatnonzero(genes[index] != KEPT)
+            rows += [(number, "gene", labels[gene], GENE_STATUS[genes[index, gene]]) for gene in dropped]
+        places = (networks["place_name"][:, index] if "place_name" in networks else networks["voxel"]).values
+        rows += [
+            (number, "voxel", str(name), VOXEL_STATUS[MISSING])
+            for name in places[voxels[:, index] == MISSING]
+        ]
+    return pd.DataFrame(rows, columns=["slice", "kind", "name", "reason"])
