@@ -2,11 +2,18 @@
 
 from brainscale.options.base import Step
 from brainscale.options.enrichment import EnrichStep
-from brainscale.options.networks import NetworksStep, NetworkGridStep
 from brainscale.options.importing import ExportStep, ImportStep
+from brainscale.options.networks import NetworkGridStep, NetworksStep
 from brainscale.options.simulate import SimulateStep
 
-STEPS: list[type[Step]] = [ImportStep, ExportStep, SimulateStep, NetworksStep, NetworkGridStep, EnrichStep, ]
+STEPS: list[type[Step]] = [
+    ImportStep,
+    ExportStep,
+    SimulateStep,
+    NetworksStep,
+    NetworkGridStep,
+    EnrichStep,
+]
 
 GROUP_HELP = {
     "fetch": "Download a public atlas into a store.",

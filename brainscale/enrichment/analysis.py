@@ -1,0 +1,137 @@
+"""Enrichment of many gene lists in several collections, as one Dask graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from brainscale.cluster import compute
+from brainscale.enrichment.fisher_tests import run_tests
+from brainscale.enrichment.matching import GeneSets, Match, match_collection
+from brainscale.enrichment.queries import Queries, Universe, gather_queries
+from brainscale.errors import BrainscaleError
+from brainscale.options.enrichment import EnrichmentOptions
+from brainscale.schema import Variable, declare
+
+_QUERIES_PER_TASK = 128
+
+ENRICHMENT = {
+    "hit_query": Variable(("hit",), "The query. Hits are the tests with p below max_p, by query and then p"),
+    "hit_collection": Variable(("hit",), "The collection"),
+    "gene_set": Variable(("hit",), "The set"),
+    "overlap": Variable(("hit",), "Genes in both the query and the set"),
+    "set_size": Variable(("hit",), "Genes of the set in the query's universe"),
+    "odds_ratio": Variable(("hit",), "Sample odds ratio; infinite where one list holds the other"),
+    "p": Variable(("hit",), "One-sided Fisher's exact test"),
+    "q": Variable(("hit",), "Benjamini-Hochberg, over the query's tests in the collection"),
+    "genes": Variable(("hit",), "Symbols of the overlap, joined by semicolons"),
+    "query_kind": Variable(("query",), "network, brain-wide network, marker panel or list"),
+    "query_size": Variable(("query",), "Distinct genes of the query in its universe"),
+    "universe_size": Variable(("query",), "Distinct genes that could have been in the query"),
+    "tests": Variable(("collection", "query"), "Sets tested"),
+    "least_q": Variable(("collection", "query"), "Least q of all those tests"),
+    "sets": Variable(("collection",), "Sets in the collection"),
+    "listed": Variable(("collection",), "Distinct gene names in the collection, ignoring case"),
+    "damaged": Variable(("collection",), "Names that a spreadsheet made into dates, joined by semicolons"),
+    "symbol": Variable(("gene",), "Symbol of a distinct gene, as the study has it"),
+    "entrez": Variable(("gene",), "Its Entrez id; 0 where unknown"),
+    "current_symbol": Variable(("gene",), "Its symbol after the symbol table"),
+    "matched_as": Variable(("collection", "gene"), "Its name in the collection; empty if it is in no set"),
+    "matched_by": Variable(
+        ("collection", "gene"), "symbol, entrez, symbol table, former symbol or orthologue"
+    ),
+}
+_PER_HIT = ("overlap", "set_size", "odds_ratio", "p", "q", "genes")
+
+
+def enrich(
+    queries: xr.Dataset | GeneSets,
+    gene_sets: GeneSets | Mapping[str, GeneSets],
+    *,
+    universe: Universe | None = None,
+    symbol_table: pd.DataFrame | None = None,
+    orthologues: pd.DataFrame | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Test each query against each gene set with a one-sided Fisher's exact test.
+
+    `queries` is a networks result, a markers result, or gene lists by name. `gene_sets` is one
+    collection, or several by name. A network's universe is the genes kept in its slice, and a
+    panel's those of its result; `universe` (symbols or an atlas) narrows these, and lists need it.
+    `options` are those of `EnrichmentOptions`.
+    """
+    settings = EnrichmentOptions.checked(options)
+    collections: Any = gene_sets
+    if not gene_sets:
+        raise BrainscaleError("There are no gene sets to test. Give at least one.")
+    if not isinstance(next(iter(gene_sets.values())), Mapping):
+        collections = {"gene sets": gene_sets}
+    asked = gather_queries(queries, universe, symbol_table, orthologues)
+    matches = {
+        name: match_collection(asked.genes, name, sets, orthologues) for name, sets in collections.items()
+    }
+    members = asked.members & asked.universes[asked.universe_of]
+    tested = _test_all(asked, members, matches, settings)
+
+    hits = pd.concat(
+        pd.DataFrame({column: part[column] for column in ("row", *_PER_HIT)}).assign(
+            hit_collection=name, gene_set=np.array(list(collections[name]), object)[part["set"]]
+        )
+        for name, part in tested.items()
+    ).sort_values(["row", "p"], kind="stable")
+    names, genes = np.array(asked.names, object), asked.genes.table
+    variables = declare(
+        ENRICHMENT,
+        hit_query=names[hits["row"]],
+        **{name: hits[name].to_numpy(object) for name in ("hit_collection", "gene_set")},
+        **{name: hits[name].to_numpy(object if name == "genes" else None) for name in _PER_HIT},
+        query_kind=np.array(asked.kinds, object),
+        query_size=members.sum(axis=1),
+        universe_size=asked.universes.sum(axis=1)[asked.universe_of],
+        **{name: np.array([part[name] for part in tested.values()]) for name in ("tests", "least_q")},
+        sets=[len(sets) for sets in collections.values()],
+        listed=[match.listed for match in matches.values()],
+        damaged=np.array([";".join(match.damaged) for match in matches.values()], object),
+        symbol=genes["symbol"].to_numpy(object),
+        entrez=genes["entrez"].to_numpy(),
+        current_symbol=genes["current"].to_numpy(object),
+        matched_as=np.array([match.names for match in matches.values()], object),
+        matched_by=np.array([match.routes for match in matches.values()], object),
+    )
+    attributes: dict[str, Any] = {
+        "options": settings.model_dump(),
+        "simulated": any(
+            isinstance(s, xr.Dataset) and bool(s.attrs.get("simulated")) for s in (queries, universe)
+        ),
+    }
+    if match := asked.list_match:
+        attributes["lists"] = {"listed": match.listed, "unmatched": match.unmatched, "damaged": match.damaged}
+    return xr.Dataset(variables, {"query": names, "collection": np.array(list(matches), object)}, attributes)
+
+
+def _test_all(
+    asked: Queries, members: np.ndarray, matches: Mapping[str, Match], options: EnrichmentOptions
+) -> dict[str, dict[str, np.ndarray]]:
+    """`run_tests` of all the queries, for each collection."""
+    firsts = range(0, len(members), _QUERIES_PER_TASK)
+    batches = []
+    for first in firsts:
+        rows = slice(first, first + _QUERIES_PER_TASK)
+        used, universe_of = np.unique(asked.universe_of[rows], return_inverse=True)
+        batches.append((sparse.csr_array(members[rows]), asked.universes[used], universe_of))
+    # As tasks of their own, the shared inputs enter the graph once.
+    symbols = dask.delayed(asked.genes.table["symbol"].to_numpy(object))
+    sets = [dask.delayed(match.members) for match in matches.values()]
+    shared = [[dask.delayed(part) for part in batch] for batch in batches]
+    results = compute(
+        *([dask.delayed(run_tests)(one, symbols, *batch, options) for batch in shared] for one in sets)
+    )
+    gathered = {}
+    for name, parts in zip(matches, results, strict=True):
+        parts = [part | {"row": part["row"] + first} for part, first in zip(parts, firsts, strict=True)]
+        gathered[name] = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    return gathered

@@ -1,0 +1,61 @@
+"""One task: a batch of queries against one collection."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from brainscale.kernels.fisher import benjamini_hochberg, fisher_greater
+from brainscale.options.enrichment import EnrichmentOptions
+
+
+def run_tests(
+    sets: sparse.csr_array,
+    symbols: np.ndarray,
+    queries: sparse.csr_array,
+    universes: np.ndarray,
+    universe_of: np.ndarray,
+    options: EnrichmentOptions,
+) -> dict[str, Any]:
+    """Test each query against each set that has genes in its universe, and keep the hits.
+
+    `sets` is `(set, gene)` and `queries` is `(query, gene)`; `universe_of` indexes `universes`.
+    """
+    members = queries.toarray()
+    counting = sets.astype(np.float32)  # exact up to 16 million genes
+    overlaps = (counting @ members.T.astype(np.float32)).T
+    set_sizes = (counting @ universes.T.astype(np.float32)).T.astype(np.int64)
+    tested = (set_sizes >= options.min_set_size) & (set_sizes <= (options.max_set_size or np.inf))
+    query_sizes, universe_sizes = members.sum(axis=1), universes.sum(axis=1)
+
+    least_q, hits = np.ones(len(members)), []
+    for row, universe in enumerate(universe_of):
+        columns = np.flatnonzero(tested[universe])
+        shared = overlaps[row, columns]
+        p = fisher_greater(shared, query_sizes[row], set_sizes[universe, columns], universe_sizes[universe])
+        q, least_q[row] = benjamini_hochberg(p, wanted := p < options.max_p)
+        hits.append((np.full(len(q), row), columns[wanted], p[wanted], q))
+    rows, columns, p, q = map(np.concatenate, zip(*hits, strict=True))
+
+    overlap, set_size = overlaps[rows, columns].astype(np.int64), set_sizes[universe_of[rows], columns]
+    only_query, only_set = query_sizes[rows] - overlap, set_size - overlap
+    neither = universe_sizes[universe_of[rows]] - set_size - only_query
+    with np.errstate(divide="ignore"):
+        odds_ratio = overlap * neither / (only_query * only_set)
+
+    listed = sets[columns]
+    shared = listed.indices[members[np.repeat(rows, np.diff(listed.indptr)), listed.indices]]
+    names, ends = symbols[shared].tolist(), np.cumsum(overlap).tolist()
+    genes = [";".join(names[end - count : end]) for end, count in zip(ends, overlap.tolist(), strict=True)]
+    return {
+        "tests": tested.sum(axis=1)[universe_of],
+        "least_q": least_q,
+        "row": rows,
+        "set": columns,
+        "overlap": overlap,
+        "set_size": set_size,
+        "odds_ratio": odds_ratio,
+        "p": p,
+        "q": q,
+        "genes": np.array(genes, object),
+    }
