@@ -8,6 +8,9 @@ from brainscale.atlas.storage import KIND
 from brainscale.errors import BrainscaleError, listing
 from brainscale.options.simulate import SimulateStep, SimulationOptions
 from brainscale.pipeline.steps import Findings, produce
+from brainscale.readers.annotation import labelled, require_known_ids, unnamed_regions_note
+from brainscale.readers.ontology import read_ontology
+from brainscale.readers.volumes.volume import read_volume
 from brainscale.simulate.atlas import simulate_atlas, simulated_gene_sets
 
 
@@ -19,7 +22,13 @@ def run(step: SimulateStep) -> Findings:
         raise BrainscaleError(f"{gene_sets} exists. Add --overwrite to replace it, or choose another name.")
 
     def write(workspace: store.Workspace) -> None:
-        stage_atlas(simulate_atlas(**step.options(SimulationOptions)), workspace)
+        options = step.options(SimulationOptions)
+        if step.annotation is None:
+            return stage_atlas(simulate_atlas(**options), workspace)
+        volume = read_volume(step.annotation)
+        annotation, ontology = labelled(volume), read_ontology(step.ontology) if step.ontology else None
+        require_known_ids(annotation, ontology, step.ontology)
+        return stage_atlas(simulate_atlas(annotation, ontology, volume.geometry.grid(), **options), workspace)
 
     atlas = open_atlas(produce(step, KIND, write, is_store=True))
     if gene_sets:
@@ -35,5 +44,8 @@ def run(step: SimulateStep) -> Findings:
         f"Simulated {atlas.sizes['gene']:,} genes in {atlas.sizes['slice']} slices, with "
         f"{step.networks} planted networks: {step.output}",
         table,
-        ["This data is simulated. The store's planted_* variables hold the right answers."],
+        [
+            "This data is simulated. The store's planted_* variables hold the right answers.",
+            *unnamed_regions_note(atlas),
+        ],
     )
