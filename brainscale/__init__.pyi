@@ -5,6 +5,7 @@ from .atlas import open_atlas as open_atlas
 from .atlas import places_atlas as places_atlas
 from .atlas import write_atlas as write_atlas
 from .atlas.export import to_anndata as to_anndata
+from .atlas.quality import quality as quality
 from .cluster import connect as connect
 from .enrichment.analysis import enrich as enrich
 from .enrichment.tables import enrichment_table as enrichment_table

@@ -26,6 +26,10 @@ class BadFile(BrainscaleError):
     """A file whose content is unusable, so that reading it again would not help."""
 
 
+class Damaged(BadFile):
+    """A file that is not what its sender had: another copy of it may be fine."""
+
+
 def named_path(source: Source) -> UPath:
     """Like `locate`, but a link keeps its own name, which tells the format and the gene."""
     path = locate(source)
@@ -71,13 +75,16 @@ def read_bytes(source: Source, limit: int, unpack: bool = True) -> bytes:
         raise damaged(path, error) from None
 
 
-def damaged(name: object, cause: object) -> BadFile:
-    return BadFile(f"{name} is truncated or damaged ({cause}). Copy or download it again.")
+def damaged(name: object, cause: object) -> Damaged:
+    return Damaged(f"{name} is truncated or damaged ({cause}). Copy or download it again.")
 
 
 def read_text(source: Source, limit: int = TEXT_LIMIT) -> str:
     """The UTF-8 text of a file or URL, with `\\n` line ends and composed accents."""
-    data = read_bytes(source, limit)
+    return decode(read_bytes(source, limit), source)
+
+
+def decode(data: bytes, source: object) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,0 +1,1 @@
+"""Public services that atlases are downloaded from."""
