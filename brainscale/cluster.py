@@ -11,7 +11,8 @@ import distributed
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
-_LEAST_WORKER_BYTES = 2 * 10**9
+# Enough for the eigenproblems of the whole Allen atlas, with their folds.
+_LEAST_WORKER_BYTES = 4 * 10**9
 
 
 def current_client() -> distributed.Client | None:
@@ -52,6 +53,13 @@ def worker_memory() -> int:
     client = current_client()
     workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
     return min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=MEMORY_LIMIT)
+
+
+def capacity() -> tuple[int, int]:
+    """How many tasks can run at once, and how many of them share one worker's memory."""
+    client = current_client()
+    threads = list(client.nthreads().values()) if client else [min(2, CPU_COUNT)]
+    return max(1, sum(threads)), max(threads, default=1)
 
 
 def compute(*collections: Any) -> tuple[Any, ...]:

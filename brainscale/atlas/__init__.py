@@ -13,7 +13,7 @@ from brainscale.atlas.model import (
 )
 from brainscale.atlas.nifti import nifti_bytes
 from brainscale.atlas.ontology import Ontology
-from brainscale.atlas.storage import expression_chunks, open_atlas, stage_atlas, write_atlas
+from brainscale.atlas.storage import expression_chunks, open_atlas, stage_atlas, stored_at, write_atlas
 
 __all__ = [
     "Grid",
@@ -29,6 +29,7 @@ __all__ = [
     "open_atlas",
     "places_atlas",
     "stage_atlas",
+    "stored_at",
     "with_annotation",
     "write_atlas",
 ]

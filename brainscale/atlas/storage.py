@@ -12,6 +12,7 @@ from brainscale import store
 from brainscale.cluster import compute
 
 KIND = "atlas"
+_ORIGIN = "brainscale_origin"
 
 _BLOCK_VALUES = 48 * 2**20
 _MOST_VOXELS_PER_CHUNK = 8192
@@ -32,7 +33,18 @@ def expression_chunks(shape: tuple[int, int, int]) -> tuple[int, int, int]:
 def open_atlas(location: store.Location) -> xr.Dataset:
     """Open an atlas store. Expression stays on disk until it is needed."""
     atlas = store.open_store(location, KIND)
-    return atlas.assign(atlas.drop_vars("expression").compute(scheduler="threads").data_vars)
+    atlas = atlas.assign(atlas.drop_vars("expression").compute(scheduler="threads").data_vars)
+    expression = atlas.variables["expression"]
+    expression.encoding[_ORIGIN] = (store.locate(location), expression.data.name)
+    return atlas
+
+
+def stored_at(atlas: xr.Dataset) -> UPath | None:
+    """The store that holds this atlas's expression, unless it was selected or changed since it was opened."""
+    expression = atlas.variables["expression"]
+    location, name = expression.encoding.get(_ORIGIN, (None, None))
+    is_untouched = name and getattr(expression.data, "name", None) == name
+    return location if is_untouched else None
 
 
 def stage_template(atlas: xr.Dataset, workspace: store.Workspace) -> tuple[int, int, int]:
