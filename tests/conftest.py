@@ -1,4 +1,6 @@
+import contextvars
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -22,10 +24,13 @@ def real_data():
 def cluster_address():
     from brainscale.cluster import connect
 
-    with connect(workers=2) as client:
-        address = client.scheduler.address
-        client.close()  # Otherwise it would be the default for every later test.
-        yield address
+    # In a context of its own, and closed: otherwise this client would be the current one in every later test.
+    context, session = contextvars.copy_context(), ExitStack()
+    client = context.run(session.enter_context, connect(workers=2))
+    address = client.scheduler.address
+    client.close()
+    yield address
+    context.run(session.close)
 
 
 @pytest.fixture

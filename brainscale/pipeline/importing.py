@@ -13,15 +13,23 @@ from brainscale.errors import BrainscaleError
 from brainscale.options.importing import ExportStep, ImportStep
 from brainscale.pipeline.describe import describe_atlas
 from brainscale.pipeline.steps import Findings, produce
+from brainscale.readers.files import BadFile
 from brainscale.readers.genes import Gene, choose_genes
 from brainscale.readers.sources import FILES, open_source
 from brainscale.readers.tables import read_gene_list
+from brainscale.readers.volumes.folder import SKIP_BAD_HINT
 
 
 def run_import(step: ImportStep) -> Findings:
     def write(workspace: store.Workspace) -> None:
         files = {name: getattr(step, name) for name in FILES}
-        open_source(step.source, files, step, workspace.checkpoints).stage(workspace)
+        reading = open_source(step.source, files, step, workspace.checkpoints)
+        try:
+            reading.stage(workspace)
+        except BadFile as error:
+            if reading.atlas.attrs["layout"] != "grid":
+                raise
+            raise BadFile(f"{error}\n{SKIP_BAD_HINT}") from None
 
     return describe_atlas(open_atlas(produce(step, KIND, write, is_store=True)), f"Imported {step.output}")
 

@@ -97,7 +97,7 @@ def _quality_facts(atlas: xr.Dataset, summary: xr.Dataset) -> dict[str, str]:
     genes, slices, repeats = quality_tables(atlas, summary).values()
     covered, worst = genes["measured_fraction"], slices.loc[slices["measured_fraction"].idxmin()]
     facts = {
-        "coverage": f"{covered.median():.1%} of {summary['places'].values.sum():,} places for the median gene, "
+        "coverage": f"{covered.median():.1%} of {summary['places'].values.sum():,} places (median gene), "
         f"{covered.min():.1%} at least"
     }
     if worst["measured_fraction"] < 1:

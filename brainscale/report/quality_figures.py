@@ -24,7 +24,7 @@ _OUTLINE, _UNMEASURED = "#D55E00", "#CFE6F5"
 # For each plane: the axis that it cuts, the axes that run down and across its picture, and its title.
 _PLANES = ((0, 1, 2, "Coronal"), (2, 1, 0, "Sagittal, front at left"), (1, 0, 2, "Horizontal, front at top"))
 _CUTS = (0.2, 0.4, 0.6, 0.8)
-_MOST_REGIONS = 24
+_MOST_REGIONS = 16
 _MOST_SECTIONS = 4
 _MOST_SPOTS = 50_000
 _MOST_ROWS = 600

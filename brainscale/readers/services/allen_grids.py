@@ -48,7 +48,7 @@ class Grids:
         refused |= last
         if len(refused) > max(_REFUSALS_ALWAYS_BELIEVED, self.max_missing * len(experiments)):
             raise Unavailable(
-                f"{len(refused):,} of {len(experiments):,} grids were refused, more than --max-missing allows. "
+                f"{len(refused):,} of {len(experiments):,} grids were refused, which is past --max-missing. "
                 f"The first: {next(iter(refused.values()))}"
             )
         return dict(sorted(refused.items()))
@@ -75,7 +75,7 @@ class Grids:
             pool.shutdown(cancel_futures=True)
         if failed:
             raise Unavailable(
-                f"Experiment {listing(sorted(failed))} could not be downloaded: {next(iter(failed.values()))} "
+                f"Downloading experiment {listing(sorted(failed))} failed: {next(iter(failed.values()))} "
                 "(If only the same few fail every time, leave them out with --exclude.)"
             )
         return refused

@@ -44,7 +44,9 @@ class Web:
 
     def __init__(self, retries: int, backoff: float, timeout: float) -> None:
         self._retries = retries
-        self._backoff = tenacity.wait_exponential_jitter(backoff, _LONGEST_WAIT, jitter=backoff / 2)
+        self._backoff = tenacity.wait_exponential(backoff, _LONGEST_WAIT) + tenacity.wait_random(
+            0, backoff / 2
+        )
         self.client = httpx.Client(
             timeout=timeout,
             follow_redirects=True,

@@ -28,6 +28,8 @@ from brainscale.readers.volumes.volume import SUFFIXES, read_volume, split_suffi
 from brainscale.schema import ALLEN_ENERGY, UNKNOWN_UNIT
 from brainscale.store import Checkpoints, locate
 
+SKIP_BAD_HINT = "Add --skip-bad to import the other files and list those left out."
+
 _FILES_PER_TASK = 256
 _FILES_SAMPLED = 7
 _PROBLEMS_SHOWN = 10
@@ -197,5 +199,5 @@ def _refusal(problems: list[str], files: int) -> BrainscaleError:
     if len(problems) > len(lines):
         lines.append(f"... and {len(problems) - len(lines):,} more files.")
     if len(problems) < files:
-        lines.append("Add --skip-bad to import the other files and list those left out.")
+        lines.append(SKIP_BAD_HINT)
     return BrainscaleError("\n".join(lines))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from brainscale.readers.files import VOLUME_LIMIT, BadFile, check_size, damaged, read_bounded
+from brainscale.readers.files import VOLUME_LIMIT, BadFile, check_size, damaged
 
 # Gives the bytes of a data file that a header names.
 Sibling = Callable[[str], bytes]
@@ -24,6 +24,8 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 _MM_PER_UNIT = {"meter": 1e3, "m": 1e3, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(
     ("micron", "microns", "um", "µm", "micrometer"), 1e-3
 )
+_ENDLESS = "its compressed data does not end where the header says"
+_NRRD_PREAMBLE = 2**20  # Room for what `byte skip` passes over.
 _META_TYPES = {
     "MET_CHAR": "i1",
     "MET_UCHAR": "u1",
@@ -102,12 +104,14 @@ def decode_nrrd(data: bytes, name: str, sibling: Sibling) -> Image:
         spacing = scale * header["spacings"][:3] if "spacings" in header else None
         return Image(values, None, spacing, np.zeros(3))
     steps = scale * np.asarray(header["space directions"], dtype=float)[:3, :3].T
+    origin = scale * header.get("space origin", np.zeros(3))[:3]
+    if steps.shape != (3, 3) or len(origin) != 3:
+        raise damaged(name, "its header's axes do not span space")
     words = header.get("space", "").upper().split("-")
     code = (words[0] if len(words[0]) in (3, 4) and len(words) == 1 else [w[:1] for w in words])[:3]
     if "".join(code) not in ("RAS", "LAS", "LPS"):
         return Image(values, None, np.linalg.norm(steps, axis=0), np.zeros(3))
     to_ras = np.diag([1.0 if letter in "RAS" else -1.0 for letter in code])
-    origin = scale * header.get("space origin", np.zeros(3))[:3]
     return _placed(values, to_ras @ steps, to_ras @ origin, name)
 
 
@@ -139,7 +143,7 @@ def decode_metaimage(data: bytes, name: str, sibling: Sibling) -> Image:
         origin = field("Offset", "Position", "Origin")
         matrix = field("TransformMatrix", "Rotation", "Orientation")
         if matrix is not None:
-            matrix = matrix.reshape(len(sizes) - 1, -1)[:3, :3].T
+            matrix = matrix.reshape(len(sizes) - 1, len(sizes) - 1)[:3, :3].T
     except (KeyError, ValueError) as error:
         raise damaged(name, f"its MetaImage header lacks or misstates {error}") from None
 
@@ -208,7 +212,7 @@ def _inflate(payload: bytes, size: int, name: str) -> bytes:
     except zlib.error as error:
         raise damaged(name, error) from None
     if not inflater.eof:
-        raise damaged(name, "its compressed data does not end where the header says")
+        raise damaged(name, _ENDLESS)
     return data
 
 
@@ -217,12 +221,13 @@ def _nrrd_values(header: dict[str, Any], payload: bytes, size: int, name: str) -
     import nrrd
 
     if header["encoding"] in ("gzip", "gz", "bzip2", "bz2"):
-        packed = io.BytesIO(payload)
-        stream = (gzip.open if header["encoding"][0] == "g" else bz2.open)(packed)
+        unpack: Any = gzip.open if header["encoding"][0] == "g" else bz2.open
         try:
-            payload = read_bounded(stream, min(VOLUME_LIMIT, size + 2**22), name)
+            payload = unpack(io.BytesIO(payload)).read(size + _NRRD_PREAMBLE)
         except OSError as error:
             raise damaged(name, error) from None
+        if len(payload) == size + _NRRD_PREAMBLE:
+            raise damaged(name, _ENDLESS)
         header = {**header, "encoding": "raw"}
     with tempfile.TemporaryFile() as file:
         file.write(payload)

@@ -1,0 +1,138 @@
+import warnings
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+from brainscale import BrainscaleError, Ontology, open_atlas, read_atlas
+from brainscale.atlas import storage
+from brainscale.readers import anndata_file, places
+
+KINDS = {"dense": np.asarray, "csr": scipy.sparse.csr_matrix, "csc": scipy.sparse.csc_matrix}
+COUNTS = np.random.default_rng(0).poisson(0.8, (23, 7))
+
+
+def cells(kind="csr"):
+    """Three sections of unequal size, their rows shuffled together."""
+    random = np.random.default_rng(1)
+    obs = pd.DataFrame(
+        {
+            "library_id": random.permutation(["s10"] * 12 + ["s2"] * 8 + ["s1"] * 3),
+            "Layer": pd.Categorical([None, *random.choice(["NA", "deep"], 22)]),
+        },
+        index=[f"c{row}" for row in range(23)],
+    )
+    var = pd.DataFrame(index=[f"G{column}" for column in range(7)])
+    return anndata.AnnData(KINDS[kind](COUNTS), obs, var, obsm={"spatial": random.random((23, 2))})
+
+
+def save(data, path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        data.write_zarr(path) if path.suffix == ".zarr" else data.write_h5ad(path)
+    return path
+
+
+def by_source_row(atlas, name):
+    """A variable's values, in the order of the rows c0, c1..."""
+    present = atlas.present.values
+    order = np.argsort([int(place[1:]) for place in atlas.place_name.values[present]])
+    return atlas[name].transpose("voxel", "slice", ...).values[present][order]
+
+
+@pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_storage_gives_the_source_back_whatever_the_blocks(tmp_path, monkeypatch, kind, suffix):
+    monkeypatch.setattr(storage, "_MOST_VOXELS_PER_CHUNK", 7)
+    monkeypatch.setattr(storage, "_BLOCK_VALUES", 150)
+    monkeypatch.setattr(places, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(anndata_file, "_VALUES_AT_ONCE", 28)
+    data = cells(kind)
+    file = save(data, tmp_path / f"cells{suffix}")
+    atlas = read_atlas(file, label_column="layer").compute()
+    assert list(atlas.slice_name.values) == ["s1", "s2", "s10"]
+    assert list(atlas.present.sum("voxel").values) == [3, 8, 12]
+    assert (atlas.layout, atlas.unit) == ("spots", "counts")
+    assert_array_equal(by_source_row(atlas, "expression"), COUNTS)
+    assert atlas.expression.where(~atlas.present).isnull().all()
+    assert_array_equal(by_source_row(atlas, "position")[:, :0:-1], data.obsm["spatial"])
+    acronyms = np.array(["nan", *Ontology.of(atlas).acronyms])
+    assert list(acronyms[by_source_row(atlas, "region_id")]) == list(data.obs["Layer"].astype(str))
+
+    (tmp_path / "genes.txt").write_text("G1\nG5\nG6\n")
+    scaled = read_atlas(file, normalize="depth", genes=tmp_path / "genes.txt")
+    expected = 1e4 * COUNTS / COUNTS.sum(axis=1, keepdims=True)
+    assert_allclose(by_source_row(scaled, "expression"), expected[:, [1, 5, 6]], rtol=1e-6)
+
+
+def test_layers_raw_symbols_and_ordered_sections(tmp_path):
+    data = cells()
+    data.var = pd.DataFrame({"feature_name": list("AABCDEF")}, index=[f"ENSMUSG0{n}" for n in range(7)])
+    data.obs["library_id"] = pd.Categorical(data.obs["library_id"], ["s2", "s9", "s10", "s1"], ordered=True)
+    data.raw = data
+    data = data[:, :3].copy()
+    data.layers["twice"], data.X = data.X * 2, data.X * 0.3
+    file = save(data, tmp_path / "a.h5ad")
+    atlas = read_atlas(file)
+    assert (list(atlas.gene.values), atlas.unit) == (["A_1", "A_2", "B"], "unknown")
+    assert list(atlas.slice_name.values) == ["s2", "s10", "s1"]
+    assert "add --label-column: library_id, Layer" in atlas.notes[0]
+    assert_array_equal(by_source_row(read_atlas(file, layer="twice"), "expression"), 2 * COUNTS[:, :3])
+    assert_array_equal(by_source_row(read_atlas(file, layer="raw"), "expression"), COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label_column": "layr"}, "Did you mean Layer"),
+        ({"layer": "counts"}, "no matrix 'counts'.*--layer: X"),
+        ({"positions_key": "umap"}, "It has: spatial"),
+        ({"section_column": "Layer"}, "'c0' has no section"),
+    ],
+)
+def test_a_wrong_name_gets_the_right_ones(tmp_path, options, message):
+    with pytest.raises(BrainscaleError, match=message):
+        read_atlas(save(cells(), tmp_path / "a.h5ad"), **options)
+
+
+def test_damaged_and_oversized_files_are_refused(tmp_path):
+    file = save(cells(), tmp_path / "a.h5ad")
+    (tmp_path / "cut.h5ad").write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(BrainscaleError, match=r"cut\.h5ad is truncated"):
+        read_atlas(tmp_path / "cut.h5ad")
+    with h5py.File(file, "r+") as root:
+        root["X/indices"][0] = 10**6
+    with pytest.raises(BrainscaleError, match="damaged"):
+        read_atlas(file).compute()
+    with h5py.File(file, "r+") as root:
+        root["obs"].create_dataset("huge", (10**10,), "f8", chunks=(1000,))
+    with pytest.raises(BrainscaleError, match="limit of 4,096 MiB"):
+        read_atlas(file)
+    with h5py.File(file, "r+") as root:
+        root["X"].attrs["shape"] = (10**9, 7)
+    with pytest.raises(BrainscaleError, match="The limits are 50,000,000 places"):
+        read_atlas(file)
+
+
+def test_import_export_and_import_again(tmp_path, cli):
+    first, file, second = tmp_path / "a.zarr", tmp_path / "out" / "a.h5ad", tmp_path / "b.zarr"
+    source = save(cells("csc"), tmp_path / "cells.h5ad")
+    output = cli("import", source, "--label-column", "Layer", "--mm-per-unit", "0.5", "-o", first)
+    assert "23 spots in 3 sections" in output
+    assert "counts, as given, not normalized" in output
+    cli("export", first, "-o", file)
+    exported = anndata.read_h5ad(file)[cells().obs_names]
+    assert_array_equal(exported.X.toarray(), COUNTS)
+    assert_array_equal(exported.obsm["spatial"], 0.5 * cells().obsm["spatial"])
+    cli("import", file, "--label-column", "region", "-o", second)
+    assert open_atlas(second).equals(open_atlas(first))
+    assert open_atlas(second).position_unit == "mm"
+
+    before = file.read_bytes()
+    assert "--overwrite" in cli("export", first, "-o", file, fails=True)
+    assert (file.read_bytes(), list(file.parent.iterdir())) == (before, [file])
+    assert "atlas store already" in cli("import", first, "-o", tmp_path / "c.zarr", fails=True)
