@@ -10,6 +10,14 @@ from .cluster import connect as connect
 from .enrichment.analysis import enrich as enrich
 from .enrichment.tables import enrichment_table as enrichment_table
 from .errors import BrainscaleError as BrainscaleError
+from .images import make_cubes as make_cubes
+from .images import make_volume as make_volume
+from .markers import find_markers as find_markers
+from .markers import marker_maps as marker_maps
+from .markers import similar_genes as similar_genes
+from .markers import weighted_maps as weighted_maps
+from .markers.tables import panel_table as panel_table
+from .markers.tables import region_table as region_table
 from .networks.analysis import find_networks as find_networks
 from .networks.grid_search import search_network_settings as search_network_settings
 from .networks.linking import link_networks as link_networks
@@ -20,10 +28,25 @@ from .readers.annotation import annotate as annotate
 from .readers.gene_sets import read_gmt as read_gmt
 from .readers.gene_sets import read_orthologues as read_orthologues
 from .readers.gene_sets import read_symbol_table as read_symbol_table
+from .readers.images.sources import read_cubes as read_cubes
+from .readers.images.sources import read_volume as read_volume
 from .readers.ontology import read_ontology as read_ontology
 from .readers.sources import read_atlas as read_atlas
 from .simulate.atlas import simulate_atlas as simulate_atlas
 from .simulate.atlas import simulated_gene_sets as simulated_gene_sets
+from .simulate.synapses import simulate_cubes as simulate_cubes
+from .simulate.synapses import simulate_volume as simulate_volume
 from .store import open_result as open_result
+from .synapses.detect import detect_synapses as detect_synapses
+from .synapses.evaluate import evaluate_synapses as evaluate_synapses
+from .synapses.features import PaperFeatures as PaperFeatures
+from .synapses.layout import CubeLayout as CubeLayout
+from .synapses.model_file import load_model as load_model
+from .synapses.model_file import save_model as save_model
+from .synapses.models import make_model as make_model
+from .synapses.paper_models import MultinomialLogistic as MultinomialLogistic
+from .synapses.predict import predict_synapses as predict_synapses
+from .synapses.subtypes import cluster_synapses as cluster_synapses
+from .synapses.train import train_synapses as train_synapses
 
 __version__: str

@@ -2,17 +2,26 @@
 
 from brainscale.options.base import Step
 from brainscale.options.enrichment import EnrichStep
-from brainscale.options.importing import ExportStep, ImportStep
+from brainscale.options.fetching import FetchAllenStep, FetchIblStep
+from brainscale.options.importing import ExportStep, ImportStep, InfoStep
+from brainscale.options.markers import MarkersStep, SimilarStep
 from brainscale.options.networks import NetworkGridStep, NetworksStep
 from brainscale.options.simulate import SimulateStep
+from brainscale.options.synapses import SYNAPSE_STEPS
 
 STEPS: list[type[Step]] = [
     ImportStep,
+    FetchAllenStep,
+    FetchIblStep,
+    InfoStep,
     ExportStep,
     SimulateStep,
+    MarkersStep,
+    SimilarStep,
     NetworksStep,
     NetworkGridStep,
     EnrichStep,
+    *SYNAPSE_STEPS,
 ]
 
 GROUP_HELP = {

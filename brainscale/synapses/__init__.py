@@ -1,0 +1,1 @@
+"""Classify, detect and cluster synapses in protein images."""

@@ -1,0 +1,65 @@
+"""The steps `synapses predict` and `synapses detect`."""
+
+import pandas as pd
+import xarray as xr
+
+from brainscale import store
+from brainscale.options.synapses import (
+    DetectionOptions,
+    DetectStep,
+    ImageOptions,
+    PredictionOptions,
+    PredictStep,
+)
+from brainscale.pipeline.steps import Findings, produce
+from brainscale.pipeline.synapse_cubes import cubes_of, notes_of, write_result
+from brainscale.readers.images.sources import read_volume
+from brainscale.synapses.detect import detect_synapses
+from brainscale.synapses.model_file import load_model
+from brainscale.synapses.predict import predict_synapses, predictions_table
+
+_CLASS_COLUMNS = {
+    "count": "count",
+    "expected_count": "expected_count",
+    "density": "per_um3",
+    "density_low": "per_um3_low",
+    "density_high": "per_um3_high",
+}
+
+
+def run_predict(step: PredictStep) -> Findings:
+    def write(workspace: store.Workspace) -> None:
+        model = load_model(step.model)
+        cubes = cubes_of(step, cube_nm=(2 * model.reach_nm.max(axis=0)).clip(1).tolist())
+        result = predict_synapses(
+            cubes, model, checkpoints=workspace.checkpoints, **step.options(PredictionOptions)
+        )
+        tables = {"predictions": predictions_table(result), "counts": _class_table(result)}
+        write_result(workspace, "predictions", result, tables)
+
+    result = store.open_result(produce(step, "synapse predictions", write))
+    headline = f"Classified {result.sizes['synapse']:,} cubes. Wrote {step.output}"
+    return Findings(headline, _class_table(result), notes_of(result))
+
+
+def run_detect(step: DetectStep) -> Findings:
+    def write(workspace: store.Workspace) -> None:
+        volume = read_volume(step.volume, **step.options(ImageOptions))
+        model = load_model(step.model) if step.model else None
+        result = detect_synapses(
+            volume, model, checkpoints=workspace.checkpoints, **step.options(DetectionOptions)
+        )
+        tables = {"candidates": predictions_table(result), "densities": _class_table(result)}
+        write_result(workspace, "detections", result, tables)
+
+    result = store.open_result(produce(step, "synapse detections", write))
+    headline = (
+        f"Found {result.sizes['synapse']:,} candidates in {' and '.join(result.attrs['thresholds'])}, "
+        f"in {result.attrs['volume_um3']:,.1f} cubic micrometres. Wrote {step.output}"
+    )
+    return Findings(headline, _class_table(result), notes_of(result))
+
+
+def _class_table(result: xr.Dataset) -> pd.DataFrame:
+    columns = {column: result[name].values for name, column in _CLASS_COLUMNS.items() if name in result}
+    return pd.DataFrame({"class": result["class"].values, **columns})

@@ -1,0 +1,1 @@
+"""Users' protein images: volumes, cubes, and the tables of their labels and positions."""

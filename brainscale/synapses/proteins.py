@@ -1,0 +1,47 @@
+"""Which side of a synapse each known protein marks."""
+
+import re
+from collections.abc import Sequence
+
+from brainscale.errors import BrainscaleError
+from brainscale.images import channel_indices, name_key
+
+_PRESYNAPTIC = re.compile(
+    r"synapsin|syn[12]?(?![a-z])|synaptophysin|syp|synaptotagmin|syt\d|synaptobrevin|vamp|bassoon"
+    r"|bsn|piccolo|pclo|vglut|slc17a[678]|gad(?![a-z])|vgat|viaat|slc32a1|gaba(?![a-z])|vacht"
+    r"|vmat|sv2|munc13|rim[12]|snap25"
+)
+_SCAFFOLD = re.compile(r"psd(?!93)|dlg4|geph|gphn|homer|shank")
+_RECEPTOR = re.compile(
+    r"glu[ran]\d|gri[an]\d|nr[12]|nmda|ampa|gaba[ar]|gabr|glyr|neuroligin|nlgn|synaptopodin|synpo"
+    r"|psd93|sap(97|102)|syngap"
+)
+
+
+def assign_sides(
+    channels: Sequence[str], pre: Sequence[str] = (), post: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """Return "pre", "post" or "" for each channel. A given list replaces that side's defaults."""
+    given = {
+        "pre": channel_indices(pre, channels, "--pre"),
+        "post": channel_indices(post, channels, "--post"),
+    }
+    if both := set(given["pre"]) & set(given["post"]):
+        raise BrainscaleError(f"{channels[min(both)]} is in both --pre and --post. Keep it in one.")
+    sides = ["" if given.get(side) else side for side in map(_known_side, channels)]
+    for side, indices in given.items():
+        for index in indices:
+            sides[index] = side
+    return tuple(sides)
+
+
+def scaffold_channels(channels: Sequence[str]) -> list[str]:
+    """Return the postsynaptic scaffolds, which give one compact punctum for each synapse."""
+    return [channel for channel in channels if _SCAFFOLD.match(name_key(channel))]
+
+
+def _known_side(channel: str) -> str:
+    key = name_key(channel)
+    if _SCAFFOLD.match(key) or _RECEPTOR.match(key):
+        return "post"
+    return "pre" if _PRESYNAPTIC.match(key) else ""

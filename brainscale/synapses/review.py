@@ -1,0 +1,63 @@
+"""The cubes that are most worth a second look."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from brainscale.cluster import compute
+from brainscale.images import chunked
+from brainscale.schema import declare
+from brainscale.synapses.variables import PREDICTIONS
+
+Picks = dict[int, str]
+"""The reason for each chosen row, the most pressing first."""
+
+
+def doubted_labels(probability: np.ndarray, codes: np.ndarray, count: int) -> Picks:
+    """The cubes whose own label a model that never saw them finds least probable."""
+    own = probability[np.arange(len(codes)), codes]
+    return {
+        row: f"held out, its label has a probability of {own[row]:.2f}"
+        for row in np.argsort(own, kind="stable")[:count].tolist()
+    }
+
+
+def doubted_predictions(
+    probability: np.ndarray, novelty: np.ndarray, failed: np.ndarray, channels: Sequence[str], count: int
+) -> Picks:
+    """Up to a third unlike any training cube, a third with a failed stain, and the rest least certain."""
+    picks: Picks = {}
+    for row in np.argsort(-novelty, kind="stable")[: count // 3].tolist():
+        if novelty[row] > 1:
+            picks[row] = "unlike any training cube"
+    uncertain = np.argsort(probability.max(axis=1), kind="stable")
+    for row in uncertain[failed[uncertain].any(axis=1)][: count // 3].tolist():
+        picks.setdefault(row, f"{' and '.join(np.array(channels)[failed[row]])} failed to stain")
+    for row in uncertain[:count].tolist():
+        if len(picks) < count:
+            picks.setdefault(row, "among the least certain")
+    return picks
+
+
+def review_variables(
+    cubes: xr.Dataset, picks: Picks, predicted: np.ndarray, confidence: np.ndarray, peaks: np.ndarray
+) -> dict[str, Any]:
+    """The chosen cubes with their images. `peaks` is (cube, channel), for any sample of the cubes."""
+    rows = np.array(list(picks), np.int64)
+    data = chunked(cubes)
+    images = (
+        compute(*(data[row].copy() for row in rows.tolist())) if picks else np.empty((0, *data.shape[1:]))
+    )
+    labels = cubes["label"].values[rows] if "label" in cubes else np.full(len(rows), "", object)
+    return declare(
+        PREDICTIONS,
+        review_id=cubes["synapse"].values[rows].astype(str).astype(object),
+        review_label=labels,
+        review_predicted=predicted[rows],
+        review_confidence=confidence[rows],
+        review_reason=np.array(list(picks.values()), object),
+        review_cubes=np.array(images, np.float32),
+        display_max=np.maximum(np.median(peaks, axis=0), np.percentile(peaks, 95, axis=0) / 2),
+    )

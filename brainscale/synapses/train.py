@@ -1,0 +1,85 @@
+"""Fit one model to all the labelled cubes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from sklearn.pipeline import Pipeline
+
+from brainscale.cluster import compute
+from brainscale.kernels.synapse_sums import offsets_nm
+from brainscale.options.synapses import TrainingOptions
+from brainscale.synapses.folds import check_class_sizes
+from brainscale.synapses.labelled import Labelled
+from brainscale.synapses.layout import CubeLayout
+from brainscale.synapses.models import SEARCHES, fit_after_summary, make_model
+from brainscale.synapses.staining import StainRepair
+from brainscale.synapses.summaries import CubeBrightness
+
+_ANCHOR_REACH_NM = 350
+
+
+@dataclass(frozen=True)
+class SynapseModel:
+    """A fitted pipeline, and what is needed to apply it to other images."""
+
+    name: str
+    pipeline: Pipeline
+    staining: StainRepair
+    """What the training cubes' brightness was like."""
+    classes: tuple[str, ...]
+    cube_shape: tuple[int, ...]
+    anchors: tuple[str, ...]
+    """The channels whose puncta the training cubes are centred on."""
+    simulated: bool
+
+    @property
+    def layout(self) -> CubeLayout:
+        return self.pipeline[0].layout
+
+    @property
+    def centre(self) -> tuple[int, ...]:
+        return tuple(self.pipeline[0].centre_.tolist())
+
+    @property
+    def reach_nm(self) -> np.ndarray:
+        """(2, 3): how far the training cubes reach before and after their centre."""
+        return np.array([self.centre, np.subtract(self.cube_shape, 1) - self.centre]) * self.layout.voxel_nm
+
+
+def train_synapses(cubes: xr.Dataset, **options: Any) -> SynapseModel:
+    """Fit a model to labelled cubes. The keywords are those of `TrainingOptions`."""
+    settings = TrainingOptions.checked(options)
+    data = Labelled.of(cubes, settings)
+    check_class_sizes(data.codes, data.classes, data.groups, "loo")
+    pipeline = make_model(settings.model, data.layout, window=settings.window, seed=settings.seed)
+    (found,) = compute(dask.delayed(_summarize)(data.images(), pipeline, data.codes, data.non_synapse))
+    pipeline[0].centre_, summary, brightness, anchors = found
+    if settings.model in SEARCHES:
+        pipeline.set_params(classifier__on_cluster=True)
+    fit_after_summary(pipeline, summary, data.codes, data.groups)
+    return SynapseModel(
+        settings.model,
+        pipeline,
+        StainRepair().fit(brightness),
+        data.classes,
+        data.cubes["cubes"].shape[2:],
+        anchors,
+        bool(cubes.attrs.get("simulated")),
+    )
+
+
+def _summarize(cubes: np.ndarray, pipeline: Pipeline, codes: np.ndarray, non_synapse: int | None) -> tuple:
+    first = pipeline[0].fit(cubes)
+    at = offsets_nm(cubes.shape[2:], first.centre_, first.layout.voxel_nm)
+    distance = np.linalg.norm(at, axis=1)
+    # Furthest first, so that a blank channel, where argmax takes the first voxel, counts as far off.
+    near = np.argsort(-distance)[(distance > _ANCHOR_REACH_NM).sum() :]
+    off_centre = distance[near][np.nan_to_num(cubes.reshape(*cubes.shape[:2], -1)[..., near]).argmax(axis=2)]
+    best = {
+        off_centre[codes == code].mean(axis=0).argmin() for code in np.unique(codes) if code != non_synapse
+    }
+    anchors = tuple(first.layout.channels[channel] for channel in sorted(best))
+    return first.centre_, first.transform(cubes), CubeBrightness(first.layout).fit_transform(cubes), anchors
