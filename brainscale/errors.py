@@ -2,16 +2,23 @@
 
 import difflib
 import importlib
+import os
 import re
 from collections.abc import Iterable
 from types import ModuleType
 
 _URL_LOGIN = re.compile(r"(?<=://)[^\s'\"]*:[^\s'\"]*@|(?<=://)[^\s/'\"]+@")
 _URL_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]+")
+_SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID", "FSSPEC_S3_SECRET")
+# A shorter value, such as a local store's "admin", could as well be part of a path.
+_SHORTEST_KEY = 16
 
 
 def redact(text: str) -> str:
-    """Remove logins and query strings, where secrets travel, from every URL in `text`."""
+    """Remove the environment's storage keys from `text`, and logins and query strings from its URLs."""
+    for name in _SECRET_VARIABLES:
+        if len(secret := os.environ.get(name, "")) >= _SHORTEST_KEY:
+            text = text.replace(secret, f"${name}")
     return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text))
 
 

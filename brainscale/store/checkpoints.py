@@ -2,16 +2,18 @@
 
 import io
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 from urllib.parse import quote
+from zipfile import BadZipFile
 
 import dask
 import numpy as np
 from dask.delayed import Delayed
 from upath import UPath
 
-from brainscale.store.locations import files_under, write_whole
+from brainscale.errors import BrainscaleError
+from brainscale.store.locations import files_under, remove_files, write_whole
 
 Arrays: TypeAlias = Mapping[str, Any]
 
@@ -43,6 +45,15 @@ class Checkpoints:
             return dask.delayed(_load, name=f"load_{label}")(file, pure=False)
         return dask.delayed(_run_and_save, name=label)(file, function, *args, **kwargs, pure=False)
 
+    def saving(self, unit: str, function: Callable[..., Arrays | None]) -> Callable[..., Arrays]:
+        """For graphs that are built by hand: `function`, made to keep its result as this unit."""
+        return partial(_run_and_save, self._folder / _file_name(unit) if self._folder else None, function)
+
+    def loader(self, unit: str) -> Callable[[], Arrays]:
+        """The counterpart of `saving`, for a unit that is done."""
+        assert self._folder is not None
+        return partial(_load, self._folder / _file_name(unit))
+
     def once(self, unit: str, function: Callable[..., Arrays | None], /, *args: Any) -> Arrays:
         """Like `task`, but here and now."""
         file = self._folder / _file_name(unit) if self._folder else None
@@ -64,5 +75,11 @@ def _run_and_save(file: UPath | None, function: Callable[..., Any], /, *args: An
 
 
 def _load(file: UPath) -> Arrays:
-    with np.load(io.BytesIO(file.read_bytes())) as arrays:
-        return dict(arrays)
+    try:
+        with np.load(io.BytesIO(file.read_bytes())) as arrays:
+            return dict(arrays)
+    except (BadZipFile, EOFError, ValueError):
+        remove_files(file.parent, [file.name])
+        raise BrainscaleError(
+            f"The saved unit {file} was damaged, and has been removed. Run the same command again."
+        ) from None

@@ -11,15 +11,17 @@ from contextlib import suppress
 from upath import UPath
 
 from brainscale.errors import BrainscaleError, listing
-from brainscale.store.locations import files_under, is_local, remove_tree, write_whole
+from brainscale.store.locations import files_under, is_local, remove_files, remove_tree, write_whole
 from brainscale.store.records import FOLDER_RECORD, WORK_FOLDER, ZARR_METADATA
 
 _CHUNK_FOLDER = "/c"
+_JOURNAL = "commit.json"
+_RETIRING = "retiring.json"
 
 
-def entries_of(staged: UPath) -> list[str]:
+def entries_of(names: list[str]) -> list[str]:
     """The files of a result, with the chunks of each Zarr array as one entry."""
-    files = set(files_under(staged))
+    files = set(names)
     entries = set()
     for name in files:
         array, is_chunk, _ = name.rpartition(f"{_CHUNK_FOLDER}/")
@@ -47,29 +49,37 @@ def refuse_collisions(output: UPath, new: list[str], old: list[str]) -> None:
         )
 
 
-def commit(output: UPath, staged: UPath, new: list[str], old: list[str]) -> None:
-    journal = {"staged": str(staged.relative_to(output)), "new": new, "old": old}
-    write_whole(_journal(output), json.dumps(journal).encode())
-    finish_commit(output)
+def begin(output: UPath, staged: UPath, new: list[str], old: list[str]) -> None:
+    """Write the journal. From here on no file is written, so a full disk cannot stop the commit."""
+    write_whole(output / WORK_FOLDER / _RETIRING, json.dumps(old).encode())
+    journal = {"staged": staged.path.removeprefix(output.path).lstrip("/"), "new": new}
+    write_whole(output / WORK_FOLDER / _JOURNAL, json.dumps(journal).encode())
 
 
-def finish_commit(output: UPath) -> bool:
-    """Carry out the journal, if there is one."""
-    if not _journal(output).exists():
-        return False
-    journal = json.loads(_journal(output).read_bytes())
-    previous = output / WORK_FOLDER / "previous"
-    if journal["old"]:
-        _move(output, previous, journal["old"])
-        write_whole(_journal(output), json.dumps(journal | {"old": []}).encode())
+def is_pending(output: UPath) -> bool:
+    return (output / WORK_FOLDER / _JOURNAL).exists()
+
+
+def finish(output: UPath) -> None:
+    """Carry out the journal, or what is left of it."""
+    work = output / WORK_FOLDER
+    journal = json.loads((work / _JOURNAL).read_bytes())
+    if (work / _RETIRING).exists():
+        if old := json.loads((work / _RETIRING).read_bytes()):
+            _move(output, work / "previous", old)
+        remove_files(work, [_RETIRING])
     _move(output / journal["staged"], output, journal["new"])
-    _journal(output).unlink()
-    remove_tree(previous)
-    return True
+    remove_tree(work / "previous")
+    remove_files(work, [_JOURNAL])
 
 
-def _journal(output: UPath) -> UPath:
-    return output / WORK_FOLDER / "commit.json"
+def missing_entries(output: UPath, entries: list[str]) -> list[str]:
+    """The entries of a record that have since been removed."""
+    return sorted(set(entries) - {entry for name in files_under(output) for entry in (name, _array_entry(name))})
+
+
+def _array_entry(name: str) -> str:
+    return name.rpartition(f"{_CHUNK_FOLDER}/")[0] + _CHUNK_FOLDER
 
 
 def _is_record(name: str) -> bool:
@@ -79,11 +89,7 @@ def _is_record(name: str) -> bool:
 def _move(source: UPath, target: UPath, entries: list[str]) -> None:
     """Records leave first and arrive last, so neither side looks whole when it is not."""
     wanted = set(entries)
-    files = [
-        name
-        for name in files_under(source)
-        if name in wanted or name.rpartition(f"{_CHUNK_FOLDER}/")[0] + _CHUNK_FOLDER in wanted
-    ]
+    files = [name for name in files_under(source) if name in wanted or _array_entry(name) in wanted]
     content = [name for name in files if not _is_record(name)]
     records = sorted(filter(_is_record, files), key=lambda name: name.count("/"), reverse=True)
     if is_local(source):
@@ -91,11 +97,10 @@ def _move(source: UPath, target: UPath, entries: list[str]) -> None:
         return
     for batch in (content, *([name] for name in records)):
         if batch:
-            sources, targets = ([f"{side.path}/{name}" for name in batch] for side in (source, target))
+            sources, targets = ([(side / name).path for name in batch] for side in (source, target))
             source.fs.copy(sources, targets, on_error="raise")
     for batch in (*([name] for name in reversed(records)), content):
-        if batch:
-            source.fs.rm([f"{source.path}/{name}" for name in batch])
+        remove_files(source, batch)
 
 
 def _move_local(source: UPath, target: UPath, content: list[str], records: list[str]) -> None:

@@ -1,27 +1,65 @@
 """Datasets to and from Zarr."""
 
+import json
+import math
+import re
+import socket
 import warnings
-from collections.abc import Hashable
-from typing import Any
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 import zarr
 from upath import UPath
 from zarr.codecs import BloscCodec
-from zarr.storage import FsspecStore, LocalStore
+from zarr.errors import NodeNotFoundError
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from brainscale.errors import BrainscaleError
 from brainscale.store.locations import Location, is_local, locate
 from brainscale.store.records import RECORD_ATTRIBUTE, ZARR_METADATA, new_record, read_record
 
 _COMPRESSOR = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
+_CHUNK_FILE = re.compile(r"(.+)/c(/\d+)*")
+_READING_THREADS = 16
 
 
 def _zarr_store(path: UPath, read_only: bool) -> Any:
     if is_local(path):
         return LocalStore(path.path, read_only=read_only)
     return FsspecStore.from_url(str(path), storage_options=dict(path.storage_options), read_only=read_only)
+
+
+class _WholeStore(WrapperStore):
+    """Every chunk is written, so a missing one is damage. Zarr would read it as a gap in the data.
+
+    The record lists the arrays, so the store also opens from a web server that cannot list folders.
+    """
+
+    def __init__(self, store: Any, name: str, arrays: list[str]) -> None:
+        super().__init__(store)
+        self._name, self._arrays = name, arrays
+
+    def _with_store(self, store: Any) -> Self:
+        return type(self)(store, self._name, self._arrays)
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        found = await super().get(key, prototype, byte_range)
+        array, _, part = key.partition("/")
+        if found is None and array in self._arrays and part.split("/")[0] in ("c", ZARR_METADATA):
+            raise BrainscaleError(
+                f"{self._name} lacks its file {key}, as seen from {socket.gethostname()}. Copy or write the "
+                "store again, and on a cluster keep it where every worker can read it."
+            )
+        return found
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        for name in () if prefix else self._arrays:
+            yield name
 
 
 def open_zarr(location: Location) -> Any:
@@ -31,12 +69,13 @@ def open_zarr(location: Location) -> Any:
 
 def open_store(location: Location, kind: str | None = None) -> xr.Dataset:
     """Open a complete store lazily, in its stored chunks."""
-    read_record(location, kind)
+    record, path = read_record(location, kind), locate(location)
+    store = _zarr_store(path, read_only=True)
     with warnings.catch_warnings():
         # Users' own files may lie beside the arrays.
         warnings.filterwarnings("ignore", message="Object at .* is not recognized")
         dataset = xr.open_zarr(
-            _zarr_store(locate(location), read_only=True),
+            _WholeStore(store, str(path), record["arrays"]) if "arrays" in record else store,
             consolidated=False,
             zarr_format=3,
             mask_and_scale=False,
@@ -64,7 +103,8 @@ def open_result(location: Location, kind: str | None = None) -> xr.Dataset:
 
 def _write(dataset: xr.Dataset, path: UPath, kind: str, compute: bool) -> None:
     # Encodings that came from an earlier read would override the present chunks and types.
-    dataset = dataset.drop_encoding().assign_attrs({RECORD_ATTRIBUTE: new_record(kind)})
+    record = new_record(kind, arrays=sorted(map(str, dataset.variables)))
+    dataset = dataset.drop_encoding().assign_attrs({RECORD_ATTRIBUTE: record})
     # Fixed-width strings have no stable Zarr type.
     dataset = dataset.assign(
         {n: v.astype(object) for n, v in dataset.variables.items() if v.dtype.kind in "UT"}
@@ -80,7 +120,13 @@ def _write(dataset: xr.Dataset, path: UPath, kind: str, compute: bool) -> None:
             encoding[name]["fill_value"] = np.nan
     store = _zarr_store(path, read_only=False)
     dataset.to_zarr(  # type: ignore[call-overload]
-        store, mode="w", consolidated=False, zarr_format=3, encoding=encoding, compute=compute
+        store,
+        mode="w",
+        consolidated=False,
+        zarr_format=3,
+        encoding=encoding,
+        compute=compute,
+        write_empty_chunks=True,
     )
 
 
@@ -96,10 +142,33 @@ def write_template(dataset: xr.Dataset, path: UPath, kind: str) -> None:
 
 def write_block(path: UPath, name: str, start: tuple[int, ...], values: np.ndarray) -> None:
     """Write whole chunks of a template's variable. Safe from many workers, and safe to repeat."""
-    array = zarr.open_array(_zarr_store(path, read_only=False), path=name, mode="r+", zarr_format=3)
+    try:
+        array = zarr.open_array(_zarr_store(path, read_only=False), path=name, mode="r+", zarr_format=3)
+    except (FileNotFoundError, NodeNotFoundError):
+        raise BrainscaleError(
+            f"A worker on {socket.gethostname()} cannot find {path}. On a cluster, write to an object store "
+            "or to a disk that every worker shares."
+        ) from None
+    array = array.with_config({"write_empty_chunks": True})
     stop = tuple(first + length for first, length in zip(start, values.shape, strict=True))
     for first, last, chunk, size in zip(start, stop, array.chunks, array.shape, strict=True):
         # Zarr would accept part of a chunk, and two writers would then overwrite each other.
         if first % chunk or last > size or (last % chunk and last != size):
             raise ValueError(f"Block {start} to {stop} of '{name}' is not whole chunks of {array.chunks}.")
     array[tuple(map(slice, start, stop))] = values
+
+
+def unfilled_arrays(folder: UPath, files: list[str]) -> list[str]:
+    """The Zarr arrays among `files` that lack a chunk."""
+    chunks = Counter(found[1] for name in files if (found := _CHUNK_FILE.fullmatch(name)))
+
+    def is_unfilled(node: str) -> bool:
+        metadata = json.loads((folder / node / ZARR_METADATA).read_bytes())
+        if metadata["node_type"] != "array":
+            return False
+        sizes = zip(metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"], strict=True)
+        return chunks[node] < math.prod(size and -(-size // chunk) for size, chunk in sizes)
+
+    nodes = [name.rpartition("/")[0] for name in files if name.endswith(f"/{ZARR_METADATA}")]
+    with ThreadPoolExecutor(1 if is_local(folder) else _READING_THREADS) as pool:
+        return list(compress(nodes, pool.map(is_unfilled, nodes)))

@@ -2,9 +2,11 @@
 
 import json
 import os
+import random
 import socket
 import threading
 import time
+import uuid
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -13,70 +15,93 @@ import psutil
 from upath import UPath
 
 from brainscale.errors import BrainscaleError
-from brainscale.store.locations import files_under, is_local, write_whole
+from brainscale.store.locations import files_under, is_local, remove_files, write_whole
 
 RENEW_SECONDS = 10
 EXPIRY_SECONDS = 120
 
+_ATTEMPTS = 4
+_SUFFIX = ".json"
+# A notebook outlives a run whose lease it could not remove during an outage.
+_held_here: set[str] = set()
+
 
 class Lease:
-    """Numbered lease files: only one contender can create the next number, and the highest holds.
+    """Each contender writes a file of its own and then looks for others, so two never both win.
 
-    A lease lapses when its process has ended or, seen from another host, when it is not renewed.
+    This needs no conditional write, which not every object store has. A lease lapses when its process
+    has ended or when it is not renewed; whoever takes over removes its file.
     """
 
     def __init__(self, folder: UPath, output: UPath) -> None:
         self._folder = folder
         self._output = output
-        self._number = 0
+        self._file = folder / f"{uuid.uuid4().hex}{_SUFFIX}"
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
     def __enter__(self) -> Self:
-        latest = self._latest()
-        if latest and _is_live(self._folder / str(latest)):
-            raise self._busy()
-        self._number = latest + 1
-        if is_local(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with self._file.open("xb") as file:
-                file.write(_holder())
-        except FileExistsError:
-            raise self._busy() from None
-        self._renewer.start()
-        return self
+        for attempt in range(_ATTEMPTS):
+            time.sleep(attempt * random.uniform(0.02, 0.1))
+            _held_here.add(self._file.name)
+            has_won = False
+            try:
+                has_won = self._claim()
+            finally:
+                if not has_won:
+                    self._release()
+            if has_won:
+                self._renewer.start()
+                return self
+        raise BrainscaleError(
+            f"Another run is writing to {self._output}. Wait for it, or choose another output. "
+            f"If it was killed on another machine, its hold lapses within {EXPIRY_SECONDS} seconds."
+        )
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._released.set()
         self._renewer.join()
-        # A failure here must not hide the run's own error; the lease lapses by itself.
-        with suppress(Exception):
-            for number in range(1, self._number + 1):
-                (self._folder / str(number)).unlink(missing_ok=True)
+        self._release()
 
     def confirm(self) -> None:
-        """Stop if another run took over while this one was suspended."""
-        if self._latest() != self._number:
-            raise self._busy()
+        """Stop if another run took over while this one was suspended or cut off."""
+        if not self._refresh():
+            raise BrainscaleError(
+                f"Another run took over {self._output} while this one was held up, so this one changed "
+                "nothing. Once that run has ended, run the same command again."
+            )
 
-    @property
-    def _file(self) -> UPath:
-        return self._folder / str(self._number)
+    def is_held(self) -> bool:
+        return self._file.exists()
 
-    def _latest(self) -> int:
-        return max((int(name) for name in files_under(self._folder) if name.isdigit()), default=0)
+    def _claim(self) -> bool:
+        try:
+            write_whole(self._file, _holder())
+        except FileNotFoundError:
+            if not is_local(self._folder):
+                raise
+            return False  # A run that has just ended removed the empty folder.
+        others = [name for name in files_under(self._folder) if not name.startswith(self._file.name)]
+        if any(name.endswith(_SUFFIX) and _is_live(self._folder / name) for name in others):
+            return False
+        remove_files(self._folder, others)
+        return True
+
+    def _release(self) -> None:
+        # A failure here must not hide the run's own error; the lease lapses by itself.
+        _held_here.discard(self._file.name)
+        with suppress(Exception):
+            remove_files(self._folder, [self._file.name])
+
+    def _refresh(self) -> bool:
+        if is_ours := self.is_held():
+            write_whole(self._file, _holder())
+        return is_ours
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
             with suppress(Exception):  # The run's own writes report an outage.
-                write_whole(self._file, _holder())
-
-    def _busy(self) -> BrainscaleError:
-        return BrainscaleError(
-            f"Another run is writing to {self._output}. Wait for it, or choose another output. "
-            f"If it was killed on another machine, its hold lapses within {EXPIRY_SECONDS} seconds."
-        )
+                self._refresh()
 
 
 def _holder() -> bytes:
@@ -87,11 +112,11 @@ def _holder() -> bytes:
 def _is_live(file: UPath) -> bool:
     try:
         holder = json.loads(file.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError):  # Released, or torn by a power cut.
         return False
-    except ValueError:  # Created, and not yet written.
-        return time.time() - file.stat().st_mtime < RENEW_SECONDS
     if holder["host"] == socket.gethostname():
+        if holder["pid"] == os.getpid():
+            return file.name in _held_here
         try:
             if psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE:
                 return False

@@ -1,18 +1,25 @@
 """Paths and URLs, handled alike."""
 
-import hashlib
-import json
+import glob
 import os
+import re
 import uuid
-from typing import TypeAlias
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 from upath import UPath
 
-from brainscale.errors import BrainscaleError, redact
+from brainscale.errors import BrainscaleError, require
 
 Location: TypeAlias = str | os.PathLike[str] | UPath
 
-_LARGEST_HASHED_BYTES = 64 * 2**20
+_S3 = ("s3", "s3a")
+_BUCKETS = (*_S3, "gs", "gcs")
+_KEYS_IN_BUCKET_URL = re.compile(rf"({'|'.join(_BUCKETS)})://([^/]*@|[^/]*:.*@)", re.IGNORECASE)
+_REMOVING_THREADS = 16
 
 
 def is_local(path: UPath) -> bool:
@@ -21,75 +28,111 @@ def is_local(path: UPath) -> bool:
 
 def locate(location: Location) -> UPath:
     """An absolute path that means the same on every worker."""
+    if _KEYS_IN_BUCKET_URL.match(str(location)):
+        raise BrainscaleError(
+            "A bucket URL cannot hold keys. Put them in the environment (AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, for S3), here and on the workers."
+        )
     try:
         path = location if isinstance(location, UPath) else UPath(location)
         if is_local(path):
             return UPath(os.path.realpath(os.path.expanduser(path.path)))
-        if path.protocol in ("s3", "s3a", "gs", "gcs"):
-            # Other processes write to the same bucket, so a cached listing would be wrong.
-            path = UPath(str(path), **{**path.storage_options, "use_listings_cache": False})
+        if path.protocol in _BUCKETS and "use_listings_cache" not in path.storage_options:
+            path = _in_bucket(path)
         path.fs  # noqa: B018  Fails here, once, if the protocol's library is missing.
     except (ImportError, ValueError) as error:
         raise BrainscaleError(f"Cannot open {location}: {error}") from None
     return path
 
 
+def _in_bucket(path: UPath) -> UPath:
+    # Other processes write to the same bucket, so a cached listing would be wrong.
+    options = {**path.storage_options, "use_listings_cache": False}
+    if path.protocol in _S3:
+        require("s3fs", "s3")
+        if not _has_credentials(UPath(str(path), **options).fs):
+            options["anon"] = True  # A public bucket needs none.
+    return UPath(str(path), **options)
+
+
+@lru_cache
+def _has_credentials(s3: Any) -> bool:
+    try:
+        s3.url("bucket/key")  # Signing looks for credentials and sends nothing to the store.
+    except require("botocore.exceptions", "s3").NoCredentialsError:
+        return False
+    return True
+
+
 def existing(location: Location) -> UPath:
     """Like `locate`, for something that must be there."""
     path = locate(location)
-    if not path.exists():
+    # A web server need not answer for a folder, only for the files in it.
+    if not (path.exists() or (path.protocol in ("http", "https") and (path / "zarr.json").exists())):
         raise BrainscaleError(f"{location} does not exist. Check the path.")
     return path
 
 
 def write_whole(path: UPath, content: bytes) -> None:
     """Write a file that is never seen half-written. Object stores promise this themselves."""
+    if path.protocol in _BUCKETS:
+        path.fs.pipe_file(path.path, content)
+        return
+    path.fs.makedirs(path.parent.path, exist_ok=True)
     if not is_local(path):
         path.write_bytes(content)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    partial.write_bytes(content)
-    os.replace(partial.path, path.path)
+    try:
+        partial.write_bytes(content)
+        os.replace(partial.path, path.path)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(partial.path)
+        raise OSError(error.errno, error.strerror, path.path) from None
 
 
 def files_under(folder: UPath) -> dict[str, dict]:
     """What the file system knows of every file under `folder`, by its relative path."""
     found = folder.fs.find(folder.path, detail=True)
     prefix = folder.path.rstrip("/") + "/"
-    return {name.removeprefix(prefix): info for name, info in found.items() if not name.endswith("/")}
+    return {
+        name.removeprefix(prefix): info
+        for name, info in found.items()
+        if name.startswith(prefix) and not name.endswith("/")
+    }
 
 
-def remove_tree(path: UPath) -> None:
-    if path.exists():
-        path.fs.rm(path.path, recursive=True)
+def remove_files(folder: UPath, names: Collection[str]) -> None:
+    """Remove exactly these files, if they are there."""
+    paths = [f"{folder.path.rstrip('/')}/{name}" for name in names]
+
+    def remove(path: str) -> None:
+        with suppress(FileNotFoundError):
+            folder.fs.rm_file(path)
+
+    if is_local(folder) or len(paths) < 2:
+        for path in paths:
+            remove(path)
+        return
+    # The bulk call reads brackets and stars as patterns, and on S3 it is silent about refusals.
+    if folder.protocol in _S3 and not any(map(glob.has_magic, paths)):
+        folder.fs.rm(paths)
+        paths = [f"{folder.path.rstrip('/')}/{name}" for name in set(names) & set(files_under(folder))]
+    with ThreadPoolExecutor(_REMOVING_THREADS) as pool:
+        list(pool.map(remove, paths))
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+def remove_tree(folder: UPath) -> None:
+    remove_files(folder, files_under(folder))
+    if folder.protocol not in _BUCKETS and not is_local(folder) and not glob.has_magic(folder.path):
+        with suppress(FileNotFoundError):
+            folder.fs.rm(folder.path, recursive=True)
+    remove_empty_folders(folder)
 
 
-def content_identity(path: UPath, ignoring: UPath | None = None) -> str:
-    """Text that changes when the file or folder does: a hash of a small file, else of sizes and times."""
-    if path.is_dir():
-        files = {
-            name: info
-            for name, info in files_under(path).items()
-            if ignoring is None or not (path / name).is_relative_to(ignoring)
-        }
-        if is_local(path):  # A link's own time says nothing about the file that it points to.
-            files = {name: _stat(path / name) if info.get("islink") else info for name, info in files.items()}
-        return "listing:" + digest({name: _stamp(info) for name, info in files.items()})
-    info = path.fs.info(path.path)
-    if info.get("size") is not None and info["size"] <= _LARGEST_HASHED_BYTES:
-        return "sha256:" + hashlib.sha256(path.read_bytes()).hexdigest()
-    return "listing:" + digest([redact(str(path)), _stamp(info)])
-
-
-def _stat(link: UPath) -> dict:
-    return link.fs.info(os.path.realpath(link.path)) if link.exists() else {}
-
-
-def _stamp(info: dict) -> list[object]:
-    version = next((info[key] for key in ("ETag", "etag", "mtime", "created") if key in info), None)
-    return [info.get("size"), version]
+def remove_empty_folders(top: UPath) -> None:
+    if is_local(top):
+        for folder, _, _ in os.walk(top.path, topdown=False):
+            with suppress(OSError):
+                os.rmdir(folder)

@@ -1,38 +1,34 @@
 """Produce a store or a result folder: stage it, resume it, and never harm what is there."""
 
+import json
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from upath import UPath
 
-from brainscale import __version__
-from brainscale.errors import BrainscaleError, redact
+from brainscale.errors import BrainscaleError, listing
 from brainscale.store import commit
 from brainscale.store.checkpoints import Checkpoints
+from brainscale.store.datasets import unfilled_arrays
+from brainscale.store.identity import Recipe, changed_inputs, describe_run
 from brainscale.store.lease import Lease
 from brainscale.store.locations import (
     Location,
-    content_identity,
-    digest,
-    existing,
     files_under,
     is_local,
     locate,
+    remove_files,
     remove_tree,
+    write_whole,
 )
 from brainscale.store.records import WORK_FOLDER, find_record, new_record, write_record
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """What decides a result. Work is resumed or reused only for an equal recipe."""
-
-    options: Mapping[str, Any]
-    inputs: Mapping[str, Sequence[Location]] = field(default_factory=dict)
+_RUNS = "runs"
+_CURRENT_RUN = "current.json"
 
 
 @dataclass(frozen=True)
@@ -59,69 +55,110 @@ def produce(
     of its own. With no recipe nothing is resumed.
     """
     target = locate(output)
-    provenance = describe_run(target, kind, recipe)
-    _refuse_unsuitable(target, is_store)
+    provenance = new_record(kind, **describe_run(target, recipe))
+    refuse_unsuitable(target, is_store)
     work = target / WORK_FOLDER
-    own_folders = work if target.exists() else target
+    own_folders = [work / "leases", work, *([] if target.exists() else [target])]
     try:
         with Lease(work / "leases", target) as lease:
-            recovered = commit.finish_commit(target)
+            recovered = _finish_commit(target)
             earlier = find_record(target)
-            if not (recovered and earlier and earlier.get("identity") == provenance["identity"]):
-                old = _replaceable_files(target, earlier, kind, overwrite)
-                run = work / "runs" / provenance["identity"]
-                _discard_other_runs(run)
-                staged = run / "staged"
-                if is_local(staged):
-                    staged.mkdir(parents=True, exist_ok=True)
-                write(Workspace(staged, Checkpoints(run / "units"), provenance))
-                lease.confirm()
-                _discard_partial_files(staged)
-                new = commit.entries_of(staged)
-                commit.refuse_collisions(target, new, old)
-                write_record(staged, provenance | {"files": new})
-                commit.commit(target, staged, new, old)
-            remove_tree(work / "runs")
+            if recovered and earlier and earlier.get("identity") == provenance["identity"]:
+                return target
+            old = _replaceable_files(target, earlier, kind, overwrite)
+            staged = _stage(target, write, provenance, lease)
+            files = [name for name in files_under(staged) if not name.endswith(".partial")]
+            if changed := changed_inputs(target, recipe, provenance):
+                _give_up(target, f"{listing(changed)} changed during the run")
+            if unfilled := unfilled_arrays(staged, files):
+                _give_up(target, f"Part of {listing(unfilled)} never reached {target}, which all workers must see")
+            new = commit.entries_of(files)
+            commit.refuse_collisions(target, new, old)
+            write_record(staged, provenance | {"files": new})
+            commit.begin(target, staged, new, old)
+            _finish_commit(target)
     finally:
-        _remove_empty_folders(own_folders)
+        for folder in own_folders if is_local(target) else ():
+            with suppress(OSError):  # It stays if anything is in it.
+                os.rmdir(folder.path)
     return target
 
 
-def describe_run(target: UPath, kind: str, recipe: Recipe | None) -> dict[str, Any]:
-    """The provenance of a run. Its `identity` changes with the options, the input and the version."""
-    if recipe is None:
-        return new_record(kind, identity=uuid.uuid4().hex, options={}, inputs={})
-    inputs = {
-        name: [_describe_input(existing(location), target) for location in locations]
-        for name, locations in recipe.inputs.items()
-    }
-    # Names count too: a file's name can decide what its content is called in the result.
-    contents = {
-        name: [(file["path"].rsplit("/")[-1], file["identity"]) for file in files]
-        for name, files in inputs.items()
-    }
-    options = {name: redact(v) if isinstance(v, str) else v for name, v in recipe.options.items()}
-    return new_record(
-        kind, identity=digest([kind, __version__, options, contents]), options=options, inputs=inputs
-    )
+def _stage(
+    target: UPath, write: Callable[[Workspace], object], provenance: Mapping[str, Any], lease: Lease
+) -> UPath:
+    run = _open_run(target, provenance["identity"])
+    try:
+        write(Workspace(run / "staged", Checkpoints(run / "units"), provenance))
+    except Exception:
+        if is_local(run) and not files_under(run) and lease.is_held():
+            _discard_runs(target)  # There is nothing to resume, so leave no trace.
+        raise
+    lease.confirm()
+    return run / "staged"
 
 
-def _describe_input(source: UPath, target: UPath) -> dict[str, str]:
-    if source == target:
-        raise BrainscaleError(f"The output {target} is also an input. Choose another output.")
-    record = find_record(source) if source.is_dir() else None
-    if source.is_dir() and (source / "zarr.json").exists() and target.is_relative_to(source):
-        raise BrainscaleError(f"The output {target} lies inside the input store. Choose another output.")
-    identity = record.get("identity") if record else None
-    return {"path": redact(str(source)), "identity": identity or content_identity(source, ignoring=target)}
+def _give_up(target: UPath, reason: str) -> NoReturn:
+    _discard_runs(target)
+    raise BrainscaleError(f"{reason}. Nothing of this run was kept. Fix the cause, and run it again.")
 
 
-def _refuse_unsuitable(target: UPath, is_store: bool) -> None:
+def finished_units(target: UPath, identity: str) -> int:
+    """How many units of work an interrupted run with this identity left to resume from."""
+    run = _current_run(target, identity)
+    return len(files_under(run / "units")) if run else 0
+
+
+def _current_run(target: UPath, identity: str) -> UPath | None:
+    runs = target / WORK_FOLDER / _RUNS
+    try:
+        current = json.loads((runs / _CURRENT_RUN).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    return runs / current["folder"] if current["identity"] == identity else None
+
+
+def _open_run(target: UPath, identity: str) -> UPath:
+    """Checkpoints vouch for staged files, so a run's folder is used again only while it is untouched.
+
+    One file points to it, and goes before anything else does. No name is used twice, so a task that
+    outlives its run cannot write into a later one.
+    """
+    run = _current_run(target, identity)
+    if run is None:
+        _discard_runs(target)
+        run = target / WORK_FOLDER / _RUNS / uuid.uuid4().hex[:12]
+        write_whole(run.with_name(_CURRENT_RUN), json.dumps({"identity": identity, "folder": run.name}).encode())
+    if is_local(run):
+        (run / "staged").mkdir(parents=True, exist_ok=True)
+    return run
+
+
+def _forget_run(target: UPath) -> None:
+    remove_files(target / WORK_FOLDER / _RUNS, [_CURRENT_RUN])
+
+
+def _discard_runs(target: UPath) -> None:
+    _forget_run(target)
+    remove_tree(target / WORK_FOLDER / _RUNS)
+
+
+def _finish_commit(target: UPath) -> bool:
+    if not commit.is_pending(target):
+        return False
+    _forget_run(target)
+    commit.finish(target)
+    _discard_runs(target)
+    return True
+
+
+def refuse_unsuitable(target: UPath, is_store: bool) -> None:
+    """Stop if the output is a file, or if a store would have to share its folder."""
     if target.is_file():
         raise BrainscaleError(f"The output {target} is a file. Name a folder instead.")
-    if not target.exists() or find_record(target) or (target / WORK_FOLDER / "commit.json").exists():
+    if not is_store or find_record(target) or commit.is_pending(target):
         return
-    if is_store and any(not name.startswith(f"{WORK_FOLDER}/") for name in files_under(target)):
+    if any(not name.startswith(f"{WORK_FOLDER}/") for name in files_under(target)):
         raise BrainscaleError(
             f"{target} holds other files, and a store needs a folder of its own. Nothing was changed. "
             f"Choose a new name, such as {target / 'new.zarr'}."
@@ -144,25 +181,3 @@ def _replaceable_files(
             "Add --overwrite to replace it, or choose another output."
         )
     return earlier["files"]
-
-
-def _discard_other_runs(run: UPath) -> None:
-    if run.parent.exists():
-        for other in list(run.parent.iterdir()):
-            if other.name != run.name:
-                remove_tree(other)
-
-
-def _discard_partial_files(staged: UPath) -> None:
-    """What a killed writer left half-written."""
-    for name in files_under(staged):
-        if name.endswith(".partial"):
-            (staged / name).unlink(missing_ok=True)
-
-
-def _remove_empty_folders(top: UPath) -> None:
-    """Object stores have no empty folders. Only `rmdir` is used, in case another run has just begun."""
-    if is_local(top):
-        for folder, _, _ in os.walk(top.path, topdown=False):
-            with suppress(OSError):
-                os.rmdir(folder)

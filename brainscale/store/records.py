@@ -36,7 +36,8 @@ def write_record(folder: UPath, record: dict[str, Any]) -> None:
     if (folder / ZARR_METADATA).exists():
         target = folder / ZARR_METADATA
         content = json.loads(target.read_bytes())
-        content.setdefault("attributes", {})[RECORD_ATTRIBUTE] = record
+        attributes = content.setdefault("attributes", {})
+        attributes[RECORD_ATTRIBUTE] = attributes.get(RECORD_ATTRIBUTE, {}) | record
     write_whole(target, json.dumps(content, indent=2).encode())
 
 

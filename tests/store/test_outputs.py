@@ -137,7 +137,7 @@ def test_a_second_run_on_the_same_output_is_refused(out):
 
 
 def test_the_hold_of_another_machine_lapses(out):
-    file = out / ".brainscale" / "leases" / "1"
+    file = out / ".brainscale" / "leases" / "1.json"
     holder = {"host": "elsewhere", "pid": os.getpid(), "renewed": time.time()}
     store.write_whole(file, json.dumps(holder).encode())
     with pytest.raises(BrainscaleError, match="Another run"):

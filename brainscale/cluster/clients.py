@@ -1,0 +1,162 @@
+"""Connect to a scheduler, or start a cluster, with nothing open to the world by default."""
+
+import logging
+import os
+import pkgutil
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+import distributed
+from dask.system import CPU_COUNT
+from distributed.deploy import Cluster
+from distributed.system import MEMORY_LIMIT
+
+from brainscale.cluster.versions import same_version, trust
+from brainscale.cluster.work import current_client, requested_workers
+from brainscale.errors import BrainscaleError, require
+from brainscale.options.cluster import ClusterSettings
+
+# Enough for the eigenproblems of the whole Allen atlas, with their folds.
+_LEAST_WORKER_BYTES = 4 * 10**9
+# Dask's HTTP servers listen on every interface unless told, even with the dashboard off.
+_LOOPBACK = "127.0.0.1:0"
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": _LOOPBACK}
+_SCHEDULER_WAIT_MINUTES = 10
+_QUIET_SECONDS = 2
+
+
+@contextmanager
+def connect(
+    workers: int | None = None,
+    scheduler: str | None = None,
+    cluster: ClusterSettings | Mapping[str, Any] | None = None,
+) -> Iterator[distributed.Client]:
+    """A client for the scheduler or cluster given, else the current client, else a cluster on loopback.
+
+    `scheduler` is an address or a scheduler file. `cluster` holds what a cluster file holds; `workers`
+    then replaces its number of workers.
+    """
+    if scheduler and (cluster or workers):
+        raise BrainscaleError("A running scheduler has its own workers. Leave out --workers and --cluster.")
+    with ExitStack() as stack:
+        if scheduler:
+            client = stack.enter_context(_dial(scheduler))
+            _wait_for_a_worker(client, _SCHEDULER_WAIT_MINUTES)
+        elif cluster:
+            settings = cluster if isinstance(cluster, ClusterSettings) else ClusterSettings.checked(cluster)
+            client = _start(settings, workers or settings.workers, stack)
+        elif workers is None and (current := current_client()):
+            client = current
+        else:
+            local = stack.enter_context(distributed.LocalCluster(**_local_options(workers)))
+            trust(client := stack.enter_context(distributed.Client(local)))
+        with same_version(client):
+            yield client
+
+
+def local_worker_count() -> int:
+    return max(1, min(CPU_COUNT, MEMORY_LIMIT // _LEAST_WORKER_BYTES))
+
+
+def _local_options(workers: int | None) -> dict[str, Any]:
+    count = workers or local_worker_count()
+    return {
+        "n_workers": count,
+        "threads_per_worker": 1,
+        "memory_limit": MEMORY_LIMIT // count,
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": None,
+        # LAPACK can hold the GIL for longer than a worker may stay silent. Its nanny notices a death.
+        "scheduler_kwargs": _NO_DASHBOARD | {"worker_ttl": "7 days"},
+        "worker_dashboard_address": _LOOPBACK,
+        "silence_logs": logging.CRITICAL,
+    }
+
+
+def _dial(scheduler: str) -> distributed.Client:
+    is_file = "://" not in scheduler and (scheduler.endswith(".json") or os.path.isfile(scheduler))
+    if is_file and not os.path.isfile(scheduler):  # Dask would wait for it forever.
+        raise BrainscaleError(f"The scheduler file {scheduler} does not exist. Start the scheduler first.")
+    try:
+        return distributed.Client(scheduler_file=scheduler) if is_file else distributed.Client(scheduler)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise BrainscaleError(
+            f"Cannot connect to a scheduler at {scheduler} ({error}). Check that it is running, and give "
+            "its address as tcp://HOST:PORT or tls://HOST:PORT."
+        ) from None
+
+
+def cluster_class(settings: ClusterSettings) -> type[Cluster]:
+    if settings.kind.startswith("dask_jobqueue"):
+        require("dask_jobqueue", "slurm")
+    try:
+        kind = pkgutil.resolve_name(settings.kind)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise BrainscaleError(
+            f"Cannot load the cluster class '{settings.kind}' ({error}). Install its library, and give its "
+            "full name, such as dask_jobqueue.SLURMCluster."
+        ) from None
+    if not (isinstance(kind, type) and issubclass(kind, Cluster)):
+        raise BrainscaleError(f"'{settings.kind}' is no Dask cluster class, such as dask_jobqueue.SLURMCluster.")
+    return kind
+
+
+def _start(settings: ClusterSettings, workers: int, stack: ExitStack) -> distributed.Client:
+    kind = cluster_class(settings)
+    # Otherwise a run whose jobs have all ended would wait forever.
+    patience = {"distributed.scheduler.no-workers-timeout": f"{settings.wait_minutes} minutes"}
+    stack.enter_context(dask.config.set(patience))
+    try:
+        cluster = stack.enter_context(kind(**_safe_options(kind, dict(settings.options), workers)))
+        client = stack.enter_context(distributed.Client(cluster))
+        cluster.scale(workers)
+        if isinstance(cluster, distributed.SpecCluster):
+            cluster.sync(cluster._correct_state)  # `scale` submits in the background, and hides a refusal.
+    except (TypeError, ValueError, RuntimeError, OSError) as error:
+        cause = error.__cause__ or error
+        raise BrainscaleError(f"The {kind.__name__} did not start: {str(cause).strip()}") from None
+    if settings.max_workers:
+        cluster.adapt(minimum=workers, maximum=max(workers, settings.max_workers))
+    requested_workers[client] = workers
+    _wait_for_a_worker(client, settings.wait_minutes)
+    return client
+
+
+def _safe_options(kind: type[Cluster], options: dict[str, Any], workers: int) -> dict[str, Any]:
+    if issubclass(kind, distributed.LocalCluster):
+        local = _local_options(workers)
+        scheduler = local["scheduler_kwargs"] | options.get("scheduler_kwargs", {})
+        return local | options | {"scheduler_kwargs": scheduler}
+    if not any(base.__name__ == "JobQueueCluster" for base in kind.__mro__):
+        return options
+    # Whoever reaches a scheduler can run code as its owner, and a login node has many users.
+    options = {"security": True, "shared_temp_directory": os.getcwd()} | options
+    if options["security"] is False:
+        del options["security"]
+    elif options["security"] is True:
+        require("cryptography", "slurm")
+    options["scheduler_options"] = _NO_DASHBOARD | options.get("scheduler_options", {})
+    arguments = options.get("worker_extra_args", [])
+    options["worker_extra_args"] = ["--no-dashboard", "--dashboard-address", _LOOPBACK, *arguments]
+    return options
+
+
+def _wait_for_a_worker(client: distributed.Client, minutes: float) -> None:
+    """Plans depend on a worker's memory, so nothing starts without one."""
+    start, has_said = time.monotonic(), False
+    while not client.nthreads():
+        waited = time.monotonic() - start
+        if waited > minutes * 60:
+            raise BrainscaleError(
+                f"No worker joined within {minutes:g} minutes. Check the queue and the workers' logs, and that "
+                "they can reach the scheduler. A cluster file's wait_minutes allows more time."
+            )
+        if waited > _QUIET_SECONDS and not has_said:
+            has_said = True
+            print(f"Waiting for a worker to join {client.scheduler.address} ...", file=sys.stderr)
+        time.sleep(0.1)

@@ -1,0 +1,115 @@
+"""Keep workers with another brainscale version from computing.
+
+What is sent to the cluster is defined inside functions, so that it travels by value: it has to run where
+brainscale is older, newer or absent.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import distributed
+
+from brainscale import __version__
+from brainscale.errors import BrainscaleError, listing
+
+_refusals: WeakKeyDictionary[distributed.Client, list[str]] = WeakKeyDictionary()
+"""For each client that is being guarded, why workers were turned away."""
+
+
+def trust(client: distributed.Client) -> None:
+    """Skip the check for workers that were started from this very installation."""
+    _refusals[client] = []
+
+
+@contextmanager
+def same_version(client: distributed.Client) -> Iterator[None]:
+    """Check the cluster now. During the block, a worker that joins with another version stops the run."""
+    if client in _refusals:
+        if _refusals[client]:
+            raise BrainscaleError(_refusals[client][0])
+        yield
+        return
+    _check_present(client)
+    name, earlier_work = f"brainscale-version-{uuid.uuid4().hex}", set(client.futures)
+    refusals = _refusals[client] = []
+
+    async def stop(event: tuple[float, str]) -> None:
+        refusals.append(event[1])
+        ours = [distributed.Future(key, client) for key in set(client.futures) - earlier_work]
+        await client.cancel(ours, asynchronous=True)
+
+    try:
+        client.subscribe_topic(name, stop)
+        for plugin in _plugins(name, client.id):
+            client.register_plugin(plugin, name=name)
+        yield
+    except BaseException:  # A cancellation is no Exception.
+        if refusals:
+            raise BrainscaleError(refusals[0]) from None
+        raise
+    finally:
+        del _refusals[client]
+        with suppress(Exception):  # If the scheduler is gone, so are the plugins.
+            if client.status == "running":
+                client.unregister_worker_plugin(name)
+                client.unregister_scheduler_plugin(name)
+                client.unsubscribe_topic(name)
+
+
+def _check_present(client: distributed.Client) -> None:
+    installed = _version_finder()
+    # The scheduler unpickles each graph, so it needs brainscale too.
+    found = {"the scheduler": client.run_on_scheduler(installed)} | client.run(installed, on_error="ignore")
+    if others := {place: version for place, version in found.items() if version != __version__}:
+        places = listing((f"{version or 'none'} on {place}" for place, version in others.items()), 3)
+        raise BrainscaleError(
+            f"This is brainscale {__version__}, but the cluster has {places}. "
+            "Install the same version everywhere, and start those processes again."
+        )
+
+
+def _version_finder() -> Callable[[], str | None]:
+    def installed() -> str | None:
+        try:
+            return __import__("brainscale").__version__
+        except (ImportError, AttributeError):
+            return None
+
+    return installed
+
+
+def _plugins(name: str, owner: str) -> tuple[Any, Any]:
+    wanted, installed = __version__, _version_finder()
+
+    class Expiry(distributed.SchedulerPlugin):
+        """A killed client must not leave its demand behind on a shared scheduler."""
+
+        def remove_client(self, scheduler: Any, client: str) -> None:
+            if client == owner:
+                scheduler.worker_plugins.pop(name, None)
+                scheduler.remove_plugin(name)
+
+    class Gate(distributed.WorkerPlugin):
+        """A joining worker takes no task until its plugins are set up."""
+
+        async def setup(self, worker: Any) -> None:
+            import logging
+
+            from distributed.core import Status
+
+            if (found := installed()) == wanted:
+                return
+            message = (
+                f"This run needs brainscale {wanted}, but the worker {worker.address} joined with "
+                f"{found or 'none'} and was shut down. Install the same version everywhere, then run the "
+                "same command again to resume."
+            )
+            logging.getLogger("distributed.worker").error(message)
+            worker.status = Status.closing_gracefully
+            await worker.scheduler.log_event(topic=name, msg=message)
+            worker.loop.add_callback(worker.close, reason="other-brainscale-version")
+
+    return Expiry(), Gate()

@@ -1,0 +1,54 @@
+"""Compute on the current cluster, and tell its size."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dask
+import distributed
+from dask.system import CPU_COUNT
+from distributed.system import MEMORY_LIMIT
+
+from brainscale.cluster.versions import same_version
+
+requested_workers: WeakKeyDictionary[distributed.Client, int] = WeakKeyDictionary()
+"""For clusters whose workers may still be in a queue."""
+
+
+def current_client() -> distributed.Client | None:
+    try:
+        return distributed.Client.current()
+    except ValueError:
+        return None
+
+
+def worker_memory() -> int:
+    """The bytes that one task can count on: the least limit of a worker, or this machine's memory."""
+    client = current_client()
+    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
+    return min((worker["memory_limit"] or MEMORY_LIMIT for worker in workers), default=MEMORY_LIMIT)
+
+
+def capacity() -> tuple[int, int]:
+    """How many tasks can run at once, and how many of them share one worker's memory."""
+    client = current_client()
+    if client is None:
+        return min(2, CPU_COUNT), min(2, CPU_COUNT)
+    threads = list(client.nthreads().values())
+    each = max(threads, default=1)
+    return max(1, sum(threads), each * requested_workers.get(client, 0)), each
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """`dask.compute` on workers of this brainscale version, with a progress bar on a terminal."""
+    client = current_client()
+    if client is None:
+        return dask.compute(*collections)
+    with same_version(client):
+        if not sys.stderr.isatty():
+            return dask.compute(*collections)
+        future = client.compute(dask.delayed(collections))
+        with redirect_stdout(sys.stderr):  # The bar knows no other stream.
+            distributed.progress(future, notebook=False)
+        return future.result()
