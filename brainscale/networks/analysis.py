@@ -9,7 +9,7 @@ import xarray as xr
 from brainscale.atlas import anatomy
 from brainscale.cluster import compute
 from brainscale.networks.fitting import CRITERIA, Setting, choose_fit
-from brainscale.networks.graph import refuse_if_unusable, slice_tasks, thresholds
+from brainscale.networks.graph import fit_slices, refuse_if_unusable, thresholds
 from brainscale.networks.linking import link_networks
 from brainscale.networks.preprocess import GENE_STATUS, KEPT, VOXEL_STATUS
 from brainscale.networks.regions import region_profiles
@@ -30,7 +30,7 @@ def find_networks(atlas: xr.Dataset, *, checkpoints: Checkpoints | None = None, 
     """
     settings = NetworkOptions.checked(options)
     setting = Setting(settings.form, settings.sparsity, settings.ratio, settings.atoms)
-    (units,) = compute(slice_tasks(atlas, settings, [setting], choose_fit, checkpoints))
+    (units,) = compute(fit_slices(atlas, settings, [setting], choose_fit, checkpoints))
     fitted = {number: unit for number, (unit,) in units.items()}
     refuse_if_unusable({number: str(unit["problem"]) for number, unit in fitted.items()})
 

@@ -10,6 +10,8 @@ from brainscale.kernels.blas_threads import one_blas_thread
 from brainscale.kernels.dictionary import Sparsity, learn_dictionary, unit_rows
 from brainscale.networks.preprocess import KEPT, Prepared
 
+_LEAST_VOXELS = 10
+_LEAST_GENES = 4
 _USUAL_RATIO = 100
 _USUAL_LEAST_ATOMS = 10
 
@@ -30,11 +32,15 @@ class Setting(NamedTuple):
             count = max(count, min(_USUAL_LEAST_ATOMS, genes // 2))
         return max(2, min(count, voxels))
 
-    def problem(self, prepared: Prepared) -> str:
-        """Why the slice cannot be fitted at this setting, if it cannot."""
-        if not prepared.problem and self.atoms and self.atoms > min(prepared.signals.shape):
+    def problem(self, genes: int, voxels: int) -> str:
+        """Why a slice of this size cannot be fitted at this setting, if it cannot."""
+        if voxels < _LEAST_VOXELS:
+            return f"fewer than {_LEAST_VOXELS} usable voxels"
+        if genes < _LEAST_GENES:
+            return f"fewer than {_LEAST_GENES} genes pass the filters"
+        if self.atoms and self.atoms > min(genes, voxels):
             return f"fewer usable genes or voxels than the {self.atoms} atoms"
-        return prepared.problem
+        return ""
 
 
 class Fit(NamedTuple):
@@ -45,7 +51,7 @@ class Fit(NamedTuple):
 
 
 def fit_restart(prepared: Prepared, setting: Setting, seed: Sequence[int]) -> Fit | None:
-    if setting.problem(prepared):
+    if setting.problem(*prepared.signals.shape):
         return None
     count = setting.atom_count(*prepared.signals.shape)
     sparsity = (
@@ -56,16 +62,15 @@ def fit_restart(prepared: Prepared, setting: Setting, seed: Sequence[int]) -> Fi
         return Fit(*found, cosines=prepared.signals @ found.atoms.T)
 
 
-def describe_slice(prepared: Prepared, setting: Setting) -> dict[str, Any]:
+def describe_slice(prepared: Prepared, region_id: np.ndarray) -> dict[str, Any]:
     """What is kept of the preprocessing: everything but the matrix."""
     described = {name: value for name, value in vars(prepared).items() if name != "signals"}
-    return described | {"problem": setting.problem(prepared)}
+    return described | {"regions": region_id[prepared.voxel_status == KEPT]}
 
 
-def choose_fit(
-    described: dict[str, Any], fits: Sequence[Fit], setting: Setting, region_id: np.ndarray
-) -> dict[str, Any]:
+def choose_fit(described: dict[str, Any], fits: Sequence[Fit], setting: Setting) -> dict[str, Any]:
     """The restart with the lowest objective: its networks, heaviest first, and its scores."""
+    described = described | {"problem": setting.problem(len(described["norms"]), len(described["regions"]))}
     if described["problem"]:
         return described
     best = min(fits, key=lambda fit: fit.objective)
@@ -84,7 +89,7 @@ def choose_fit(
         "objective": best.objective,
         "error": max(2 * (best.objective - penalty), 0),
         "density": np.count_nonzero(weights) / weights.size,
-        "anatomy_mi": anatomy_score(atoms, region_id[described["voxel_status"] == KEPT]),
+        "anatomy_mi": anatomy_score(atoms, described["regions"]),
     }
 
 

@@ -1,11 +1,13 @@
 """The Dask graph: slices × settings × restarts, with each slice read and preprocessed once."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import xarray as xr
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
 
 from brainscale.atlas import foreground
 from brainscale.errors import BrainscaleError, listing
@@ -20,7 +22,7 @@ from brainscale.store import Checkpoints
 def thresholds(atlas: xr.Dataset, options: LearningOptions) -> dict[str, float]:
     """The gene filters: as given, or else as suits the atlas's unit."""
     unit = atlas.attrs["unit"]
-    usual = {"min_std": 0.5 * (unit == ALLEN_ENERGY), "min_detected": 0.2 * (COUNTS in unit)}
+    usual = {"min_std": 0.5 * (unit == ALLEN_ENERGY), "min_detected": 0.2 * (unit == COUNTS)}
     return usual | options.model_dump(include=set(usual), exclude_none=True)
 
 
@@ -28,47 +30,57 @@ def chosen_slices(atlas: xr.Dataset, options: LearningOptions) -> list[int]:
     present = atlas["slice"].values.tolist()
     if unknown := sorted(set(options.slices) - set(present)):
         raise BrainscaleError(
-            f"The atlas has no slice {listing(unknown)}. Its slices run from {min(present)} to {max(present)}."
+            f"The atlas has no slice {listing(unknown)}. Choose from {min(present)} to {max(present)}."
         )
     return sorted(set(options.slices or present))
 
 
-def slice_tasks(
+def fit_slices(
     atlas: xr.Dataset,
     options: LearningOptions,
     settings: Sequence[Setting],
     finish: Callable[..., dict[str, Any]],
     checkpoints: Checkpoints | None,
-) -> dict[int, list[Delayed]]:
-    """For each slice and setting, a resumable task that gives `finish` the restarts."""
+) -> Delayed:
+    """For each slice, a list with what `finish` makes of the restarts at each setting.
+
+    A slice at one setting is the unit of resuming. The tasks are written into one layer: as
+    thousands of `dask.delayed` calls, a grid search took longer to describe than a small one to run.
+    """
     checkpoints = checkpoints or Checkpoints()
     slices = chosen_slices(atlas, options)
     expression = atlas["expression"].transpose("voxel", "gene", "slice").sel(slice=slices)
-    # Unoptimized, so that a source chunk that spans slices is shared rather than copied into each.
-    blocks = expression.chunk(voxel=-1, gene=-1, slice=1).data.to_delayed(optimize_graph=False).ravel()
+    blocks = expression.chunk(voxel=-1, gene=-1, slice=1).data
     inside, region_id = foreground(atlas), atlas["region_id"].values
-    filters = thresholds(atlas, options)
+    filters, token = thresholds(atlas, options), uuid.uuid4().hex
+    layer: dict[Any, Task] = {}
 
-    tasks: dict[int, list[Delayed]] = {}
-    for number, block in zip(slices, blocks, strict=True):
+    def add(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> TaskRef:
+        key = (f"{name}-{token}", len(layer))
+        layer[key] = Task(key, function, *args, **kwargs)
+        return TaskRef(key)
+
+    units = []
+    for block, number in enumerate(slices):
         index = atlas.get_index("slice").get_loc(number)
-        prepared = dask.delayed(prepare_slice)(block, inside[:, index], Plane.of(atlas, index), **filters)
+        values, plane = TaskRef((blocks.name, 0, 0, block)), Plane.of(atlas, index)
+        prepared = add("prepare", prepare_slice, values, inside[:, index], plane, **filters)
+        described = add("describe", describe_slice, prepared, region_id[:, index])
+        for setting in settings:
+            unit = "-".join(map(str, ("slice", number, *setting)))
+            if checkpoints.is_done(unit):
+                units.append(add("load", checkpoints.loader(unit)))
+                continue
+            seeds = [(options.seed, number, restart) for restart in range(options.restarts)]
+            fits = [add("fit", fit_restart, prepared, setting, seed) for seed in seeds]
+            units.append(add("choose", checkpoints.saving(unit, finish), described, List(*fits), setting))
+    root = add("gather", _by_slice, slices, List(*units))
+    return Delayed(root.key, HighLevelGraph.from_collections(token, layer, [blocks]), layer=token)
 
-        tasks[number] = [
-            checkpoints.task(
-                "-".join(map(str, ("slice", number, *setting))),
-                finish,
-                dask.delayed(describe_slice)(prepared, setting),
-                [
-                    dask.delayed(fit_restart)(prepared, setting, (options.seed, number, restart))
-                    for restart in range(options.restarts)
-                ],
-                setting,
-                region_id[:, index],
-            )
-            for setting in settings
-        ]
-    return tasks
+
+def _by_slice(slices: list[int], units: list[Any]) -> dict[int, list[Any]]:
+    count = len(units) // len(slices)
+    return {number: units[place * count : (place + 1) * count] for place, number in enumerate(slices)}
 
 
 def refuse_if_unusable(problems: dict[int, str]) -> None:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from brainscale.cluster import compute
 from brainscale.networks.fitting import Setting, score_fit
-from brainscale.networks.graph import refuse_if_unusable, slice_tasks, thresholds
+from brainscale.networks.graph import fit_slices, refuse_if_unusable, thresholds
 from brainscale.networks.variables import GRID
 from brainscale.options.networks import GridOptions
 from brainscale.schema import declare
@@ -35,7 +35,7 @@ def search_network_settings(
     chosen = GridOptions.checked(options)
     sparsities, ratios = sorted(set(chosen.sparsities)), sorted(set(map(float, chosen.ratios)))
     settings = [Setting(chosen.form, sparsity, ratio) for sparsity in sparsities for ratio in ratios]
-    (units,) = compute(slice_tasks(atlas, chosen, settings, score_fit, checkpoints))
+    (units,) = compute(fit_slices(atlas, chosen, settings, score_fit, checkpoints))
     problems = {number: str(points[0]["problem"]) for number, points in units.items()}
     refuse_if_unusable(problems)
 

@@ -8,8 +8,6 @@ from scipy import sparse
 from brainscale.networks.geometry import Plane
 
 MOST_MISSING = 0.2
-LEAST_VOXELS = 10
-LEAST_GENES = 4
 
 # A status is an index into these.
 GENE_STATUS = ("kept", "missing in over 20% of voxels", "low variance", "rarely detected", "slice not used")
@@ -29,14 +27,6 @@ class Prepared:
     """Values estimated from their neighbours."""
     isolated: int = 0
     """Values that no measured neighbour could reach, which took the gene's mean."""
-
-    @property
-    def problem(self) -> str:
-        """Why the slice cannot be used, if it cannot."""
-        genes, voxels = self.signals.shape
-        if voxels < LEAST_VOXELS:
-            return f"fewer than {LEAST_VOXELS} usable voxels"
-        return f"fewer than {LEAST_GENES} genes pass the filters" if genes < LEAST_GENES else ""
 
 
 def prepare_slice(

@@ -43,7 +43,7 @@ def run(step: EnrichStep) -> Findings:
     best = enrichment_table(result).sort_values("p", kind="stable").drop_duplicates("gene_set").head(_SHOWN)
     enriched = (result["least_q"].values < 0.05).any(axis=0).sum()
     return Findings(
-        f"{enriched:,} of {result.sizes['query']:,} queries are enriched in a gene set at q < 0.05: {step.output}",
+        f"{enriched:,} of {result.sizes['query']:,} queries have a set at q < 0.05: {step.output}",
         best[["query", "gene_set", "overlap", "query_size", "set_size", "p", "q"]],
         _notes(result),
     )

@@ -19,7 +19,7 @@ from brainscale.networks.linking import network_map
 from brainscale.networks.preprocess import GENE_STATUS, LOW_VARIANCE, MISSING, RARE
 from brainscale.options.networks import GridOptions, NetworkGridStep, NetworkOptions, NetworksStep, SliceStep
 from brainscale.pipeline.steps import Findings, produce
-from brainscale.readers.annotation import annotate
+from brainscale.readers.annotation import annotate, unnamed_regions_note
 
 KIND = "networks"
 GRID_KIND = "network-grid"
@@ -42,7 +42,7 @@ def run(step: NetworksStep) -> Findings:
         f"{networks.sizes['network']:,} networks in {len(slices)} of {networks.sizes['section']} slices, and "
         f"{networks.sizes['brain_network']:,} that span slices: {step.output}",
         slices,
-        _notes(networks),
+        _notes(networks) + (unnamed_regions_note(networks) if step.annotation else []),
     )
 
 

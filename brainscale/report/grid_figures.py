@@ -17,7 +17,7 @@ _PANELS = {
 
 
 def grid_figure(grid: xr.Dataset) -> Figure:
-    """Each criterion's mean over slices against sparsity, a line per ratio, with the recommended setting ringed."""
+    """Each criterion's mean against sparsity, a line per ratio. The recommended setting is ringed."""
     means = grid[list(_PANELS)].mean("slice").compute()
     sparsity, ratio = grid.attrs["recommended_sparsity"], grid.attrs["recommended_ratio"]
     figure = Figure(figsize=(10, 6), layout="constrained")

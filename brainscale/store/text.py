@@ -8,6 +8,7 @@ from upath import UPath
 
 from brainscale.store.locations import write_whole
 
+_BREAKS_AS_SPACES = str.maketrans("\t\r\n", "   ")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -41,5 +42,5 @@ def file_names(labels: Iterable[str]) -> list[str]:
 def write_gmt(sets: Mapping[str, Iterable[str]], description: str, path: UPath) -> None:
     """Write gene sets in GMT format, which cannot quote: a tab or line break in a name becomes a space."""
     rows = ([name, description, *genes] for name, genes in sets.items())
-    lines = ("\t".join(re.sub(r"[\t\r\n]", " ", cell) for cell in row) + "\n" for row in rows)
+    lines = ("\t".join(cell.translate(_BREAKS_AS_SPACES) for cell in row) + "\n" for row in rows)
     write_whole(path, "".join(lines).encode())
