@@ -42,7 +42,7 @@ def step_parameters(step: type[Step]) -> list[click.Parameter]:
     for name, field in sorted(step.model_fields.items(), key=lambda item: not item[1].is_required()):
         if name in step.arguments:
             continue
-        flag = name.replace("_", "-")
+        flag = (field.alias or name).replace("_", "-")
         kinds = _alternatives(field.annotation)
         if kinds == [bool]:
             declaration = f"--{flag}" if field.default is False else f"--{flag}/--no-{flag}"

@@ -1,0 +1,45 @@
+"""Fill gaps from measured neighbours."""
+
+import numba
+import numpy as np
+
+
+def fill_gaps(values: np.ndarray, starts: np.ndarray, neighbours: np.ndarray) -> None:
+    """Fill NaN in place. The neighbours of row i are `neighbours[starts[i]:starts[i + 1]]`.
+
+    A gap takes the mean of its known neighbours, layer by layer inward from the measured places.
+    A gap that no layer reaches takes the gene's measured mean.
+    """
+    for gene in np.flatnonzero(np.isnan(values).any(axis=0)):
+        column = np.ascontiguousarray(values[:, gene])
+        is_gap = np.isnan(column)
+        gaps = np.flatnonzero(is_gap)
+        _fill_layers(column, gaps.copy(), starts, neighbours)
+        if (unreached := np.isnan(column)).any():
+            column[unreached] = 0 if is_gap.all() else column[~is_gap].mean(dtype=np.float64)
+        values[gaps, gene] = column[gaps]
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill_layers(column: np.ndarray, gaps: np.ndarray, starts: np.ndarray, neighbours: np.ndarray) -> None:
+    layer = np.empty(gaps.size)
+    remaining = gaps.size
+    while remaining:
+        for index in range(remaining):
+            total, count = 0.0, 0
+            for edge in range(starts[gaps[index]], starts[gaps[index] + 1]):
+                value = column[neighbours[edge]]
+                if value == value:
+                    total += value
+                    count += 1
+            layer[index] = total / count if count else np.nan
+        # Written only now, so that the order of the places does not matter.
+        before, remaining = remaining, 0
+        for index in range(before):
+            if layer[index] == layer[index]:
+                column[gaps[index]] = layer[index]
+            else:
+                gaps[remaining] = gaps[index]
+                remaining += 1
+        if remaining == before:
+            return

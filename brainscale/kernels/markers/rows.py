@@ -1,0 +1,67 @@
+"""Passes over chosen rows of a float32 place × gene matrix, accumulated in float64."""
+
+import numba
+import numpy as np
+
+# Reordered sums vectorize. NaN handling stays strict.
+_FAST_SUMS = {"reassoc", "contract"}
+
+
+@numba.njit(cache=True, nogil=True)
+def count_values(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each gene: how many of the rows are missing, positive, and negative or infinite."""
+    counts = np.zeros((3, values.shape[1]), np.int32)
+    missing, positive, invalid = counts[0], counts[1], counts[2]
+    for row in rows:
+        line = values[row]
+        for gene in range(line.size):
+            missing[gene] += line[gene] != line[gene]
+            positive[gene] += line[gene] > 0
+            invalid[gene] += (line[gene] < 0) | (line[gene] == np.inf)
+    return counts
+
+
+@numba.njit(cache=True, nogil=True)
+def fold_sums(values: np.ndarray, rows: np.ndarray, fold: np.ndarray, folds: int) -> np.ndarray:
+    """Sums and sums of squares over the rows, as `(2, fold, gene)`."""
+    totals = np.zeros((2, folds, values.shape[1]))
+    for row in rows:
+        line, sums, squares = values[row], totals[0, fold[row]], totals[1, fold[row]]
+        for gene in range(line.size):
+            value = np.float64(line[gene])
+            sums[gene] += value
+            squares[gene] += value * value
+    return totals
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_FAST_SUMS)
+def weighted_rows(values: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`values[rows] @ weights`, without a copy."""
+    result = np.empty(rows.size)
+    for index in range(rows.size):
+        line, total = values[rows[index]], 0.0
+        for gene in range(line.size):
+            total += line[gene] * weights[gene]
+        result[index] = total
+    return result
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_FAST_SUMS)
+def gram_times(values: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`Eᵀ E weights` for `E = values[rows]`, reading each row from memory once."""
+    result = np.zeros(weights.size)
+    # Four rows at a time share the loads and stores of the two float64 vectors.
+    last = rows.size - 1
+    for first in range(0, rows.size, 4):
+        a, b = values[rows[first]], values[rows[min(first + 1, last)]]
+        c, d = values[rows[min(first + 2, last)]], values[rows[min(first + 3, last)]]
+        p = q = r = s = 0.0
+        for gene in range(weights.size):
+            p += a[gene] * weights[gene]
+            q += b[gene] * weights[gene]
+            r += c[gene] * weights[gene]
+            s += d[gene] * weights[gene]
+        q, r, s = q * (first + 1 <= last), r * (first + 2 <= last), s * (first + 3 <= last)
+        for gene in range(weights.size):
+            result[gene] += p * a[gene] + q * b[gene] + r * c[gene] + s * d[gene]
+    return result

@@ -1,0 +1,67 @@
+"""The exact best panel among a few genes, by trying every subset."""
+
+import numba
+import numpy as np
+
+COLLINEAR = 1e-9
+IMPROVEMENT = 1e-12
+
+
+@numba.njit(cache=True, nogil=True)
+def best_subsets(
+    gram: np.ndarray, target: np.ndarray, symbol: np.ndarray, forced: np.ndarray, budget: int, most: int
+) -> np.ndarray:
+    """For each number of unforced genes up to `budget`, a mask of the best subset of at most `most`.
+
+    The support of a non-negative optimum has positive least-squares weights, so only such subsets
+    count. A depth-first search shares the Cholesky factor of each subset with all that extend it.
+    """
+    size = len(target)
+    best, best_fit = np.zeros((budget + 1, size), np.bool_), np.zeros(budget + 1)
+    factor = np.zeros((most, size))
+    unexplained, residual = np.ones((most, size)), np.empty((most, size))
+    fit, spent = np.zeros(most), np.zeros(most, np.int64)
+    chosen, weights = np.full(most, -1), np.zeros(most)
+    for gene in range(size):
+        residual[0, gene] = target[gene]
+    depth = 0
+    while depth >= 0:
+        chosen[depth] += 1
+        gene = chosen[depth]
+        if gene == size:
+            depth -= 1
+            continue
+        cost = spent[depth] + (0 if forced[gene] else 1)
+        is_allowed = cost <= budget and unexplained[depth, gene] > COLLINEAR
+        for level in range(depth):
+            is_allowed = is_allowed and symbol[chosen[level]] != symbol[gene]
+        if not is_allowed:
+            continue
+        gain = residual[depth, gene] ** 2 / unexplained[depth, gene]
+        if fit[depth] + gain > best_fit[cost] + IMPROVEMENT:
+            is_positive = True
+            for level in range(depth, -1, -1):
+                pivot = unexplained[level, chosen[level]]
+                weights[level] = residual[level, chosen[level]] / pivot
+                for later in range(level + 1, depth + 1):
+                    weights[level] -= factor[level, chosen[later]] / np.sqrt(pivot) * weights[later]
+                is_positive = is_positive and weights[level] > 0
+            if is_positive:
+                best_fit[cost] = fit[depth] + gain
+                for other in range(size):
+                    best[cost, other] = False
+                for level in range(depth + 1):
+                    best[cost, chosen[level]] = True
+        if depth + 1 < most:
+            length = np.sqrt(unexplained[depth, gene])
+            for other in range(gene + 1, size):
+                overlap = gram[gene, other]
+                for level in range(depth):
+                    overlap -= factor[level, gene] * factor[level, other]
+                overlap /= length
+                factor[depth, other] = overlap
+                unexplained[depth + 1, other] = unexplained[depth, other] - overlap**2
+                residual[depth + 1, other] = residual[depth, other] - overlap * residual[depth, gene] / length
+            fit[depth + 1], spent[depth + 1], chosen[depth + 1] = fit[depth] + gain, cost, gene
+            depth += 1
+    return best

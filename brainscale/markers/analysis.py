@@ -1,0 +1,129 @@
+"""Marker genes for the regions of an atlas."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from brainscale import cluster
+from brainscale.errors import BrainscaleError, listing
+from brainscale.markers import graph
+from brainscale.markers.agreement import filter_by_agreement
+from brainscale.markers.blocks import shared
+from brainscale.markers.folds import assign_folds
+from brainscale.markers.genes import choose_genes, lost_forced_genes, panel_rules, rules_among
+from brainscale.markers.problem import Problem, Resources
+from brainscale.markers.regions import choose_regions
+from brainscale.markers.result import ResultBuilder
+from brainscale.markers.survey import Survey, survey
+from brainscale.markers.tissue import Tissue
+from brainscale.options.markers import MarkerOptions
+from brainscale.store import Checkpoints
+
+_MOST_ROWS_BYTES = 1200 * 10**6
+_SHARED_UNIT = "shared-panel"
+
+
+def find_markers(
+    atlas: xr.Dataset,
+    *,
+    genes: Iterable[str] | None = None,
+    masks: Mapping[str, np.ndarray] | None = None,
+    second_atlas: xr.Dataset | None = None,
+    checkpoints: Checkpoints | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Score every gene in every region, and fit three weighted sets to each.
+
+    With E the place × gene matrix over the tissue Ω, and χ the region's unit-norm indicator:
+
+    - the eigenvector maximizes the share of ‖Eα‖² that lies in the region;
+    - the lasso minimizes ‖Eα − χ‖² + Λ‖α‖₁ over α ≥ 0;
+    - the panel maximizes the cosine of Eα and χ over α ≥ 0 with at most `panel_size` genes.
+
+    `genes` restricts the genes, `masks` adds regions as volumes or `(voxel, slice)` arrays, and
+    `second_atlas` keeps the genes that correlate best with it. The other keywords are those of
+    `brainscale markers`. Work runs on the current Dask client; the result is in memory.
+    """
+    settings = MarkerOptions.checked(options)
+    tissue = Tissue.of(atlas, settings)
+    regions, domains, notes = choose_regions(atlas, tissue, settings, masks or {})
+    columns, gene_notes = choose_genes(atlas, genes)
+    rules = panel_rules(atlas, settings)
+    fold, scheme = np.zeros(len(tissue), dtype=np.int8), ""
+    if settings.cross_validate or (settings.eigen and settings.ridge == "auto"):
+        fold, scheme = assign_folds(tissue, tissue.pick(atlas["region_id"].values))
+    correlation, disagreeing = None, dict[int, str]()
+    if second_atlas is not None:
+        correlation, disagreeing = filter_by_agreement(
+            atlas, second_atlas, tissue, columns, settings.keep_fraction
+        )
+        columns = np.setdiff1d(columns, list(disagreeing))
+
+    surveyed = survey(atlas, tissue, columns, regions, domains, fold, settings.missing)
+    left_out = dict(sorted((disagreeing | surveyed.left_out).items()))
+    labels = atlas["gene"].values
+    if len(lost := lost_forced_genes(rules, surveyed.genes)):
+        reason = left_out.get(int(lost[0]), "not in the gene list")
+        raise BrainscaleError(f"The forced gene {labels[lost[0]]} cannot be used: it is {reason}.")
+
+    builder = ResultBuilder(atlas, tissue, regions, domains, surveyed, settings)
+    problems = []
+    for index, domain in enumerate(domains):
+        usable = np.flatnonzero(surveyed.usable[index])
+        own = {region: regions[region].places for region in domain.regions}
+        if not len(usable):
+            builder.note(own, "No scores: no gene is measured and non-zero often enough around this region.")
+            continue
+        if len(lost := lost_forced_genes(rules, surveyed.genes[usable])):
+            builder.note(
+                own, f"The panel lacks {listing(labels[lost])}: too little is measured or non-zero here."
+            )
+        among = rules_among(rules, surveyed.genes[usable])
+        problem = Problem(index, domain.places, usable, own, fold, int(fold.max()) + 1, among, settings)
+        problems.append(problem)
+        if settings.cross_validate:
+            unsplit = [region for region in own if not problem.can_validate(region)]
+            builder.note(unsplit, f"No held-out scores: the region is too small to split into {scheme}.")
+
+    by_region, shared_panel = _solve(problems, surveyed, checkpoints or Checkpoints())
+    result = builder.build(problems, by_region, shared_panel, left_out, correlation)
+    return result.assign_attrs(
+        notes=notes + gene_notes, folds=scheme, options=settings.model_dump(mode="json")
+    )
+
+
+def _resources() -> Resources:
+    slots, sharing = cluster.capacity()
+    memory = cluster.worker_memory()
+    # Dask pauses a worker at 80% of its limit.
+    return Resources(slots, int(0.8 * memory), min(_MOST_ROWS_BYTES, memory // (5 * sharing)))
+
+
+def _solve(
+    problems: list[Problem], surveyed: Survey, checkpoints: Checkpoints
+) -> tuple[dict[int, Mapping[str, Any]], Mapping[str, Any] | None]:
+    """Each region is a unit of work. Only those that no earlier run finished are planned."""
+    source = graph.Source(surveyed.blocks, shared(surveyed.layout), surveyed.is_held, surveyed.sums)
+    is_shared = any(problem.options.shared_panel for problem in problems)
+    pending = []
+    for problem in problems:
+        regions = {
+            r: places for r, places in problem.regions.items() if not checkpoints.is_done(f"region-{r}")
+        }
+        if is_shared and not checkpoints.is_done(_SHARED_UNIT):
+            regions = problem.regions
+        if regions:
+            pending.append(replace(problem, regions=regions))
+    parts, shared_task = graph.plan_problems(pending, source, _resources())
+    tasks = {
+        region: checkpoints.task(f"region-{region}", graph.merge, region, parts.get(region))
+        for problem in problems
+        for region in problem.regions
+    }
+    by_region, shared_panel = cluster.compute(
+        tasks, checkpoints.task(_SHARED_UNIT, dict, shared_task) if is_shared else None
+    )
+    return by_region, shared_panel

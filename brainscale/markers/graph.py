@@ -1,0 +1,203 @@
+"""Gram blocks, eigenproblems, lasso sweeps and panels, as the tasks of one Dask graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+from dask.delayed import Delayed
+
+from brainscale.markers import eigen_sets, sparse_sets
+from brainscale.markers.blocks import HeldBlock, Matrix, StoredBlock, shared
+from brainscale.markers.problem import Problem, Resources, gram_of, sum_of
+
+# Beyond this, a gene × gene matrix is formed only for an eigenproblem.
+_MOST_GENES_FOR_WHOLE_GRAM = 8192
+_MOST_REGIONS_FOR_EIGEN = 144
+_MOST_REGIONS_FOR_SPARSE = 24
+_COLUMNS_PER_REGION = 250
+
+Parts = dict[int, list[Delayed]]
+"""For each region, the tasks whose results, keyed by region, hold its variables."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """E and its sums, as a graph refers to them."""
+
+    blocks: Sequence[Any]
+    layout: Any
+    is_held: bool
+    sums: Sequence[Delayed]
+
+    def matrix(self, places: np.ndarray, genes: np.ndarray | None) -> Matrix:
+        """E for a task that reads only these places. Dask fills in its lazy fields inside that task."""
+        blocks = self.blocks
+        if not self.is_held:
+            wanted = shared(places)
+            blocks = [dask.delayed(StoredBlock.cut)(block, wanted) for block in blocks]
+        return Matrix(list(blocks), self.layout, genes)
+
+
+def eigen_bytes(problem: Problem, resources: Resources) -> int:
+    """What a worker needs for this problem's eigenvectors."""
+    places, genes = len(problem.places), len(problem.genes)
+    if problem.is_wide:
+        return 4 * problem.rows_bytes(places) + 4 * 8 * places**2
+    region = min(problem.rows_bytes(places), max(resources.rows_bytes, problem.gram_bytes))
+    return problem.gram_bytes + 3 * 8 * genes**2 + region
+
+
+def plan_problems(
+    problems: Sequence[Problem], source: Source, resources: Resources
+) -> tuple[Parts, Delayed | None]:
+    """The tasks for every region, and for the shared panel if there is one."""
+    if len(problems) == 1:
+        return _plan_problem(problems[0], source, resources)
+    parts: Parts = {}
+    small = []
+    for problem in problems:
+        if problem.rows_bytes(len(problem.places)) <= resources.rows_bytes / 2:
+            small.append(problem)
+        else:
+            parts |= _plan_problem(problem, source, resources)[0]
+    # Small domains that lie together share one read of the store.
+    small.sort(key=lambda problem: np.median(problem.places))
+    widest = max((len(problem.genes) for problem in small), default=1)
+    most = min(_MOST_REGIONS_FOR_SPARSE, -(-len(small) // (2 * resources.slots)))
+    for batch in _batches([problem.places for problem in small], resources.rows_bytes // (8 * widest), most):
+        group = [small[index] for index in batch]
+        places = np.unique(np.concatenate([problem.places for problem in group]))
+        task = dask.delayed(_solve_together)(
+            shared(group), source.matrix(places, None), places, source.sums, shared(resources)
+        )
+        parts |= {region: [task] for problem in group for region in problem.regions}
+    return parts, None
+
+
+def _batches(places: Sequence[np.ndarray], most_places: int, most_items: int) -> list[list[int]]:
+    """Runs of consecutive items whose places together stay under the limit, where that can be."""
+    batches: list[list[int]] = []
+    union = np.zeros(0, dtype=np.int32)
+    for index, own in enumerate(places):
+        union = np.union1d(union, own)
+        if not batches or len(union) > most_places or len(batches[-1]) == most_items:
+            batches.append([])
+            union = own
+        batches[-1].append(index)
+    return batches
+
+
+def _solve_together(
+    problems: Sequence[Problem],
+    matrix: Matrix,
+    places: np.ndarray,
+    sums: sparse_sets.Sums,
+    resources: Resources,
+) -> dict[int, dict[str, Any]]:
+    block = HeldBlock(places, matrix.read(places))
+    source = Source([shared(block)], shared(matrix.layout), True, [shared(part) for part in sums])
+    results = {}
+    for problem in problems:
+        (parts,) = dask.compute(
+            _plan_problem(problem, source, replace(resources, slots=1))[0], scheduler="sync"
+        )
+        results |= {region: merge(region, own) for region, own in parts.items()}
+    return results
+
+
+def merge(region: int, parts: Sequence[dict[int, dict[str, Any]]]) -> dict[str, Any]:
+    return {name: value for part in parts for name, value in part[region].items()}
+
+
+def _plan_problem(problem: Problem, source: Source, resources: Resources) -> tuple[Parts, Delayed | None]:
+    settings, regions = shared(problem), list(problem.regions)
+    parts: Parts = {region: [] for region in regions}
+    fits = eigen_sets.planned_fits(problem) if problem.options.eigen else []
+    solvable = [r for r in regions if any(eigen_sets.can_fit(problem, r, f) for f in fits if not f.held_out)]
+    if fits and (others := sorted(set(regions) - set(solvable))):
+        _attach(parts, others, dask.delayed(eigen_sets.eigen_results)(settings, others, []))
+    needed = eigen_bytes(problem, resources)
+    if solvable and needed > resources.memory:
+        note = (
+            f"No eigenvector score: with {len(problem.genes):,} genes it needs {needed / 1e9:.1f} GB on one "
+            f"worker, and {resources.memory / 1e9:.1f} GB is available; use fewer genes, or fewer, larger workers."
+        )
+        _attach(parts, solvable, shared({region: {"eigen_note": note} for region in solvable}))
+        solvable = []
+
+    # For few regions, the columns that the lasso asks for are cheaper than the whole matrix.
+    is_worth_it = len(problem.genes) <= min(_MOST_GENES_FOR_WHOLE_GRAM, _COLUMNS_PER_REGION * len(regions))
+    is_whole = not problem.is_wide and (bool(solvable) or (is_worth_it and needed <= resources.memory))
+    grams = _plan_grams(problem, source, resources.slots) if is_whole else {}
+    _plan_eigen(problem, settings, solvable, fits, source, grams, resources, parts)
+
+    hold = 2 * problem.rows_bytes(len(problem.places)) <= resources.rows_bytes
+    columns = grams or source.matrix(problem.places, problem.genes)
+    most = min(_MOST_REGIONS_FOR_SPARSE, -(-len(regions) // resources.slots))
+    if not grams:
+        region_bytes = _COLUMNS_PER_REGION * 8 * problem.folds * len(problem.genes)
+        most = max(1, min(most, resources.rows_bytes // region_bytes))
+    for first in range(0, len(regions), most or 1):
+        batch = regions[first : first + most]
+        _attach(
+            parts,
+            batch,
+            dask.delayed(sparse_sets.sparse_results)(settings, batch, columns, hold, source.sums),
+        )
+    if not problem.options.shared_panel:
+        return parts, None
+    return parts, dask.delayed(sparse_sets.shared_results)(settings, columns, hold, source.sums)
+
+
+def _attach(parts: Parts, regions: Sequence[int], task: Delayed) -> None:
+    for region in regions:
+        parts[region].append(task)
+
+
+def _plan_grams(problem: Problem, source: Source, slots: int) -> dict[int, Delayed]:
+    """Each place enters one product. Training sets are sums of these matrices."""
+    grams = {}
+    for fold in problem.occupied_folds:
+        places = problem.in_fold(problem.places, fold)
+        # With fewer rows than this, moving a product costs more than making it.
+        count = max(1, min(slots, len(places) // max(256, len(problem.genes) // 4)))
+        level = [
+            dask.delayed(gram_of)(source.matrix(p, problem.genes), p) for p in np.array_split(places, count)
+        ]
+        while len(level) > 1:
+            level = [dask.delayed(sum_of)(level[first : first + 3]) for first in range(0, len(level), 3)]
+        grams[fold] = level[0]
+    return grams
+
+
+def _plan_eigen(
+    problem: Problem,
+    settings: Delayed,
+    regions: Sequence[int],
+    fits: Sequence[eigen_sets.Fit],
+    source: Source,
+    grams: dict[int, Delayed],
+    resources: Resources,
+    parts: Parts,
+) -> None:
+    if not regions:
+        return
+    most_places = max(resources.rows_bytes, problem.gram_bytes) // problem.rows_bytes(1)
+    large = [r for r in regions if len(problem.regions[r]) > most_places and not problem.is_wide]
+    held = [region for region in regions if region not in large]
+    # Tasks are split by training set before region, since each factors the matrix of its training sets.
+    count = max(-(-resources.slots // len(fits)), -(-len(held) // _MOST_REGIONS_FOR_EIGEN))
+    runs = _batches([problem.regions[region] for region in held], most_places, -(-len(held) // count))
+    batches = [([held[i] for i in run], False) for run in runs] + [([region], True) for region in large]
+    shares = min(len(fits), -(-resources.slots // len(batches)))
+    for batch, as_gram in batches:
+        matrix = source.matrix(eigen_sets.places_needed(problem, batch), problem.genes)
+        solved = [
+            dask.delayed(eigen_sets.solve_fits)(
+                settings, batch, shared(fits[share::shares]), matrix, grams, as_gram
+            )
+            for share in range(shares)
+        ]
+        _attach(parts, batch, dask.delayed(eigen_sets.eigen_results)(settings, batch, solved))

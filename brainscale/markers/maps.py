@@ -1,0 +1,110 @@
+"""Weighted sets of genes as maps of the brain."""
+
+from collections.abc import Mapping, Sequence
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from brainscale.atlas import find_genes, foreground
+from brainscale.errors import BrainscaleError, listing, suggest
+from brainscale.markers.blocks import Block, gene_blocks, shared
+from brainscale.markers.survey import Filler
+from brainscale.markers.tissue import Tissue
+
+SETS = ("eigen", "lasso", "panel", "shared")
+_MOST_VALUES_PER_BATCH = 8 * 2**20
+
+
+def weighted_maps(atlas: xr.Dataset, sets: Mapping[str, Mapping[str, float]]) -> xr.DataArray:
+    """Σ weight × gene for each named set, as lazy `(set, voxel, slice)`, with gaps filled.
+
+    Places outside the annotation are NaN. One gene is the set `{"Gad1": 1}`.
+    """
+    weights = np.zeros((len(sets), atlas.sizes["gene"]))
+    for row, members in enumerate(sets.values()):
+        for name, weight in members.items():
+            weights[row, one_gene(atlas, name)] = weight
+    maps = _maps(atlas, Tissue(atlas, foreground(atlas)), weights, "fill")
+    return xr.DataArray(
+        maps, dims=("set", "voxel", "slice"), coords={"set": list(sets), "slice": atlas["slice"]}
+    )
+
+
+def one_gene(atlas: xr.Dataset, name: str) -> int:
+    columns = find_genes(atlas, [name])[name]
+    if len(columns) > 1:
+        raise BrainscaleError(
+            f"{name} has several experiments. Name one: {listing(atlas.gene.values[columns])}."
+        )
+    return columns[0]
+
+
+def _check_regions(result: xr.Dataset, regions: Sequence[str]) -> None:
+    known = result["region"].values.tolist()
+    for region in set(regions) - set(known):
+        raise BrainscaleError(f"The result has no region '{region}'.{suggest(region, known)}")
+
+
+def marker_maps(
+    atlas: xr.Dataset, result: xr.Dataset, kind: str = "panel", regions: Sequence[str] | None = None
+) -> xr.DataArray:
+    """The "eigen", "lasso", "panel" or "shared" set of each region, as lazy `(region, voxel, slice)`.
+
+    Gaps are treated as in the analysis. Places outside its tissue are NaN, as is a set that has no weights.
+    """
+    if f"{kind}_weights" not in result:
+        raise BrainscaleError(f"The result has no '{kind}' sets.{suggest(kind, SETS)}")
+    _check_regions(result, regions or [])
+    chosen = result[f"{kind}_weights"].sel(region=slice(None) if regions is None else list(regions))
+    columns = atlas.get_index("gene").get_indexer(result["gene"].values)
+    if (columns < 0).any() or atlas["region_id"].shape != result["region_id"].shape:
+        raise BrainscaleError("This is not the atlas that the result was computed from.")
+    weights = np.zeros((len(chosen), atlas.sizes["gene"]))
+    weights[:, columns] = chosen.values
+    tissue = Tissue(atlas, _spread(result, np.ones(result.sizes["place"], dtype=bool)))
+    maps = _maps(atlas, tissue, weights, result.attrs["options"]["missing"])
+    coords = {"region": chosen["region"], "slice": atlas["slice"]}
+    return xr.DataArray(maps, dims=("region", "voxel", "slice"), coords=coords)
+
+
+def region_mask(result: xr.Dataset, region: str) -> np.ndarray:
+    """`(voxel, slice)`: true in the region."""
+    _check_regions(result, [region])
+    return _spread(result, result["membership"].sel(region=region).values == 2)
+
+
+def _spread(result: xr.Dataset, by_place: np.ndarray) -> np.ndarray:
+    mask = np.zeros(result["region_id"].shape, dtype=bool)
+    mask[result["place_voxel"].values, result["place_slice"].values] = by_place
+    return mask
+
+
+def _maps(atlas: xr.Dataset, tissue: Tissue, weights: np.ndarray, missing: str) -> da.Array:
+    filler, shape = shared(Filler.of(tissue, missing)), atlas["region_id"].shape
+    batches = []
+    for batch in np.array_split(weights, -(-len(weights) // max(1, _MOST_VALUES_PER_BATCH // len(tissue)))):
+        is_absent, batch = np.isnan(batch).any(axis=1), np.nan_to_num(batch)
+        used = np.flatnonzero(batch.any(axis=0))
+        parts = [
+            da.from_delayed(
+                dask.delayed(_weigh)(block, batch[:, genes], filler), (len(batch), len(tissue)), float
+            )
+            for genes, block in (gene_blocks(atlas, tissue, used) if len(used) else [])
+        ]
+        total = da.stack(parts).sum(axis=0, split_every=3) if parts else np.zeros((len(batch), 1))
+        placed = dask.delayed(_place)(total, is_absent, shape, filler)
+        batches.append(da.from_delayed(placed, (len(batch), *shape), np.float32))
+    return da.concatenate(batches)
+
+
+def _weigh(block: Block, weights: np.ndarray, filler: Filler) -> np.ndarray:
+    return weights @ filler.fill(filler.layout.read(block)).T
+
+
+def _place(by_place: np.ndarray, is_absent: np.ndarray, shape: tuple[int, int], filler: Filler) -> np.ndarray:
+    maps = np.full((len(by_place), *shape), np.nan, dtype=np.float32)
+    maps[:, filler.layout.voxel, filler.layout.slice] = by_place
+    maps[is_absent] = np.nan
+    return maps

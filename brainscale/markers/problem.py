@@ -1,0 +1,80 @@
+"""The weighted sets of one domain, as tasks see them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from brainscale.kernels.markers.panels import PanelRules
+from brainscale.markers.blocks import Matrix
+from brainscale.options.markers import MarkerOptions
+
+
+@dataclass(frozen=True)
+class Resources:
+    slots: int
+    """Tasks that can run at once."""
+    memory: int
+    """Bytes that one worker can give to a problem."""
+    rows_bytes: int
+    """Bytes of E that one task may hold."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    domain: int
+    places: np.ndarray
+    genes: np.ndarray
+    """The columns of E that are usable in this domain."""
+    regions: dict[int, np.ndarray]
+    """Each region's places."""
+    fold: np.ndarray
+    """Of every place of the tissue. All zero where nothing is held out."""
+    folds: int
+    rules: PanelRules
+    options: MarkerOptions
+
+    def count_by_fold(self, places: np.ndarray) -> np.ndarray:
+        return np.bincount(self.fold[places], minlength=self.folds)
+
+    def in_fold(self, places: np.ndarray, fold: int) -> np.ndarray:
+        return places[self.fold[places] == fold]
+
+    @property
+    def occupied_folds(self) -> list[int]:
+        return np.flatnonzero(self.count_by_fold(self.places)).tolist()
+
+    def can_validate(self, region: int) -> bool:
+        """Whether every training set keeps some of the region."""
+        return self.options.cross_validate and np.count_nonzero(self.count_by_fold(self.regions[region])) > 1
+
+    def training_folds(self, *held_out: int) -> list[int]:
+        return [fold for fold in self.occupied_folds if fold not in held_out]
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.places) <= len(self.genes)
+
+    @property
+    def gram_bytes(self) -> int:
+        """Of the Gram matrices of all the folds."""
+        return 8 * len(self.genes) ** 2 * len(self.occupied_folds)
+
+    def rows_bytes(self, places: int) -> int:
+        return 4 * len(self.genes) * places
+
+
+def gram_of(matrix: Matrix, places: np.ndarray) -> np.ndarray:
+    """Eᵀ E over one or more places."""
+    parts = (rows.T @ rows for rows in matrix.stream(places))
+    gram = next(parts)
+    for part in parts:
+        gram += part
+    return gram
+
+
+def sum_of(matrices: list[np.ndarray]) -> np.ndarray:
+    """A new array; the parts may belong to the cluster."""
+    total = matrices[0] + matrices[1] if len(matrices) > 1 else matrices[0].copy()
+    for matrix in matrices[2:]:
+        total += matrix
+    return total

@@ -1,0 +1,149 @@
+"""The regions ω to mark, each with the tissue that it is compared with."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from scipy.sparse.csgraph import dijkstra
+
+from brainscale.atlas import Grid, Ontology
+from brainscale.errors import BrainscaleError
+from brainscale.markers.tissue import Tissue
+from brainscale.options.markers import MarkerOptions
+
+
+@dataclass(frozen=True)
+class Region:
+    label: str
+    name: str
+    structure: int
+    """Its id in the ontology; 0 for a union or a mask."""
+    places: np.ndarray
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The Ω of some regions: all the tissue or, for a local comparison, a part of it."""
+
+    places: np.ndarray
+    regions: list[int]
+
+
+class _Finder:
+    def __init__(self, atlas: xr.Dataset, tissue: Tissue) -> None:
+        self.ontology = Ontology.of(atlas)
+        ids = tissue.pick(atlas["region_id"].values)
+        order = np.argsort(ids, kind="stable").astype(np.int32)
+        present, starts = np.unique(ids[order], return_index=True)
+        self._own_places = dict(zip(present.tolist(), np.split(order, starts[1:]), strict=True))
+
+    def node(self, structure: int) -> Region:
+        parts = [
+            self._own_places[part]
+            for part in self.ontology.descendants(structure)
+            if part in self._own_places
+        ]
+        places = np.sort(np.concatenate([np.zeros(0, np.int32), *parts]))
+        return Region(self.ontology.acronym(structure), self.ontology.name(structure), structure, places)
+
+    def named(self, text: str) -> Region:
+        names = [text] if self.ontology.matches(text) else text.split("+")
+        parts = [self.node(self.ontology.find(name)) for name in names]
+        for part in parts:
+            if not len(part.places):
+                raise BrainscaleError(
+                    f"The region {part.label} is empty: no voxel of the tissue carries its id, or that of "
+                    "a region under it. Check the annotation, or choose its parent."
+                )
+        if len(parts) == 1:
+            return parts[0]
+        label, name = "+".join(part.label for part in parts), " + ".join(part.name for part in parts)
+        return Region(label, name, 0, np.unique(np.concatenate([part.places for part in parts])))
+
+    def rejoined(self, pieces: Sequence[str]) -> Iterator[str]:
+        """Undo the splitting of names that hold commas, such as Allen's `CUL4, 5`."""
+        start = 0
+        while start < len(pieces):
+            joins = {
+                stop: ", ".join(pieces[start:stop]) for stop in range(min(start + 6, len(pieces)), start, -1)
+            }
+            known = (stop for stop, text in joins.items() if all(map(self.ontology.matches, text.split("+"))))
+            start = next(known, start + 1)
+            yield joins[start]
+
+
+def choose_regions(
+    atlas: xr.Dataset, tissue: Tissue, options: MarkerOptions, masks: Mapping[str, np.ndarray]
+) -> tuple[list[Region], list[Domain], list[str]]:
+    """The regions, their domains, and notes on what was left out."""
+    finder, notes = _Finder(atlas, tissue), list[str]()
+    regions = list({r.label: r for r in map(finder.named, finder.rejoined(options.regions))}.values())
+    against = finder.named(options.against) if options.against else None
+    if not regions and not masks:
+        nodes = [finder.node(structure) for structure in finder.ontology.descendants(0)[1:]]
+        regions = [region for region in nodes if len(region.places)]
+        if not regions:
+            raise BrainscaleError("The atlas has no regions. Give --annotation, or a --mask.")
+        if len(nodes) > len(regions):
+            notes.append(f"Regions of the ontology with no voxels, left out: {len(nodes) - len(regions):,}.")
+        if against:
+            regions = [region for region in regions if not np.isin(against.places, region.places).all()]
+    for label, mask in masks.items():
+        if any(label == region.label for region in regions):
+            raise BrainscaleError(f"The mask '{label}' has the name of another region. Rename it.")
+        regions.append(_from_mask(atlas, tissue, label, np.asarray(mask), notes))
+    if not regions:
+        raise BrainscaleError(f"The atlas has no region to compare with {options.against}.")
+    return regions, _domains(atlas, tissue, regions, against, options.within), notes
+
+
+def _from_mask(atlas: xr.Dataset, tissue: Tissue, label: str, mask: np.ndarray, notes: list[str]) -> Region:
+    if mask.ndim == 3:
+        mask = Grid.of(atlas).flatten(mask)
+    if mask.shape != atlas["region_id"].shape:
+        raise BrainscaleError(
+            f"The mask '{label}' has shape {mask.shape}, but the atlas's (voxel, slice) is {atlas.region_id.shape}."
+        )
+    mask = np.nan_to_num(mask) != 0
+    places = np.flatnonzero(tissue.pick(mask)).astype(np.int32)
+    if not len(places):
+        raise BrainscaleError(f"The mask '{label}' covers no labelled voxel. Check its side and alignment.")
+    if outside := int(mask.sum()) - len(places):
+        notes.append(
+            f"{outside:,} voxels of the mask '{label}' lie outside the labelled tissue and were left out."
+        )
+    return Region(label, label, 0, places)
+
+
+def _domains(
+    atlas: xr.Dataset, tissue: Tissue, regions: list[Region], against: Region | None, within: float | None
+) -> list[Domain]:
+    if against is None and within is None:
+        return [Domain(np.arange(len(tissue), dtype=np.int32), list(range(len(regions))))]
+    if within and atlas.attrs["position_unit"] != "mm":
+        raise BrainscaleError(
+            "--within needs positions in millimetres, and this atlas's unit of position is unknown."
+        )
+    graph = tissue.neighbours(diagonals=True) if within else None
+    domains = []
+    for index, region in enumerate(regions):
+        compared = np.ones(len(tissue), dtype=bool)
+        if against:
+            if np.isin(against.places, region.places).all():
+                raise BrainscaleError(
+                    f"{against.label} lies wholly inside {region.label}, so it is no contrast."
+                )
+            compared = np.isin(np.arange(len(tissue)), against.places)
+        if within:
+            # Voxel sizes come from float32 headers.
+            compared &= np.isfinite(
+                dijkstra(graph, indices=region.places, min_only=True, limit=within * 1.00001)
+            )
+        compared[region.places] = True
+        domains.append(Domain(np.flatnonzero(compared).astype(np.int32), [index]))
+    if within and all(len(d.places) == len(r.places) for d, r in zip(domains, regions, strict=True)):
+        raise BrainscaleError(
+            f"No other tissue lies within {within:g} mm of any region. Give a larger --within."
+        )
+    return domains

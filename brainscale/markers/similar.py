@@ -1,0 +1,69 @@
+"""The genes most like a given gene."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from brainscale import cluster
+from brainscale.errors import BrainscaleError
+from brainscale.markers.blocks import Block, Layout, Matrix, shared
+from brainscale.markers.genes import choose_genes
+from brainscale.markers.maps import one_gene
+from brainscale.markers.regions import Domain
+from brainscale.markers.survey import survey
+from brainscale.markers.tissue import Tissue
+from brainscale.markers.variables import MARKERS
+from brainscale.options.markers import TissueOptions
+from brainscale.schema import Variable, declare
+
+_VARIABLES = MARKERS | {"cosine": Variable(("gene",), "Cosine with the given gene over the tissue")}
+
+
+def similar_genes(
+    atlas: xr.Dataset, gene: str, *, genes: Iterable[str] | None = None, **options: Any
+) -> xr.Dataset:
+    """Every other gene's `cosine` with `gene`, highest first. Genes are filtered and filled as for markers."""
+    settings = TissueOptions.checked(options)
+    tissue, query = Tissue.of(atlas, settings), one_gene(atlas, gene)
+    columns, notes = choose_genes(atlas, genes)
+    places = np.arange(len(tissue), dtype=np.int32)
+    fold = np.zeros(len(tissue), dtype=np.int8)
+    surveyed = survey(
+        atlas, tissue, np.union1d(columns, [query]), [], [Domain(places, [])], fold, settings.missing
+    )
+    if query in surveyed.left_out:
+        raise BrainscaleError(f"{gene} cannot be compared: it is {surveyed.left_out[query]}.")
+    layout = shared(surveyed.layout)
+    # Only the query's own column moves between workers.
+    widths = cluster.compute(*(block.width for block in surveyed.blocks))
+    position = int(np.searchsorted(surveyed.genes, query))
+    own = int(np.searchsorted(np.cumsum(widths), position, side="right"))
+    column = np.array([position - sum(widths[:own])])
+    profile = dask.delayed(Matrix.read)(Matrix([surveyed.blocks[own]], layout, column), places, np.float64)
+    tasks = [
+        dask.delayed(_cosines)(b, profile, layout) for b, w in zip(surveyed.blocks, widths, strict=True) if w
+    ]
+    cosine = np.concatenate(cluster.compute(*tasks))
+    order = np.argsort(-cosine, kind="stable")
+    order = order[order != position]
+    ranked = surveyed.genes[order]
+    values = {name: atlas[name].values[ranked] for name in ("symbol", "entrez", "experiment")}
+    values["left_out_gene"] = atlas["gene"].values[list(surveyed.left_out)]
+    values["left_out_reason"] = np.array(list(surveyed.left_out.values()), dtype=object)
+    return xr.Dataset(
+        declare(_VARIABLES, cosine=cosine[order], **values),
+        coords={"gene": atlas["gene"].values[ranked]},
+        attrs={
+            "query": atlas["gene"].values[query],
+            "notes": notes,
+            "simulated": bool(atlas.attrs.get("simulated")),
+        },
+    )
+
+
+def _cosines(block: Block, profile: np.ndarray, layout: Layout) -> np.ndarray:
+    values = layout.read(block).astype(np.float64)
+    return profile[:, 0] @ values / (np.linalg.norm(profile) * np.linalg.norm(values, axis=0))

@@ -1,0 +1,208 @@
+"""The first pass over E: filter the genes, fill their gaps, and score each one alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from dask.delayed import Delayed
+from scipy import sparse
+
+from brainscale import cluster
+from brainscale.errors import BrainscaleError, listing
+from brainscale.kernels.markers.gaps import fill_gaps
+from brainscale.kernels.markers.rows import count_values, fold_sums, weighted_rows
+from brainscale.markers.blocks import Block, Fillings, HeldBlock, Layout, gene_blocks, shared
+from brainscale.markers.regions import Domain, Region
+from brainscale.markers.tissue import Tissue
+
+MOST_MISSING = 0.2
+FEWEST_POSITIVE = 10
+
+# Up to this size in all, workers keep E between passes instead of reading the store again.
+_MOST_HELD_BYTES = 800 * 10**6
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Reads blocks, and fills their gaps: from neighbours, or with zero where there is no graph."""
+
+    layout: Layout
+    graph: sparse.csr_array | None
+
+    @classmethod
+    def of(cls, tissue: Tissue, missing: str) -> "Filler":
+        graph = tissue.neighbours(diagonals=False) if missing == "fill" else None
+        return cls(Layout(tissue.voxel, tissue.slice), graph)
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        if self.graph is None:
+            values[np.isnan(values)] = 0
+        else:
+            fill_gaps(values, self.graph.indptr.astype(np.int64), self.graph.indices.astype(np.int32))
+        return values
+
+
+@dataclass(frozen=True)
+class _Plan:
+    filler: Filler
+    regions: Sequence[Region]
+    domains: Sequence[Domain]
+    fold: np.ndarray
+    folds: int
+    hold: bool
+
+
+@dataclass(frozen=True)
+class GeneScores:
+    """The first three run over every surveyed gene; the next two over those that some domain can use."""
+
+    is_invalid: np.ndarray
+    is_patchy: np.ndarray
+    """`(domain, gene)`, like `is_usable`."""
+    is_usable: np.ndarray
+    localization: np.ndarray
+    fitting: np.ndarray
+    profile: np.ndarray
+    """The sum of each domain's usable genes at its places, one domain after another."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    genes: np.ndarray
+    """The atlas's index of each column of E."""
+    left_out: dict[int, str]
+    usable: np.ndarray
+    """`(domain, column)`."""
+    localization: np.ndarray
+    fitting: np.ndarray
+    average_reference: np.ndarray
+    layout: Layout
+    is_held: bool
+    blocks: list[Delayed]
+    sums: list[Delayed]
+    """For each block: Eᵀχ as `(region, fold, gene)`, and the energies as `(domain, fold, gene)`."""
+
+
+def survey(
+    atlas: xr.Dataset,
+    tissue: Tissue,
+    genes: np.ndarray,
+    regions: Sequence[Region],
+    domains: Sequence[Domain],
+    fold: np.ndarray,
+    missing: str,
+) -> Survey:
+    slots, _ = cluster.capacity()
+    size = 4 * len(tissue) * len(genes)
+    hold = size * slots <= _MOST_HELD_BYTES and size <= cluster.worker_memory() / 8
+    filler = Filler.of(tissue, missing)
+    plan = shared(_Plan(filler, regions, domains, fold, int(fold.max()) + 1, hold))
+    tasks = [
+        dask.delayed(_survey_block, nout=3)(block, plan) for _, block in gene_blocks(atlas, tissue, genes)
+    ]
+    # What later tasks need stays on the cluster.
+    joined, blocks, sums = dask.persist(
+        dask.delayed(_join)([task[0] for task in tasks]),
+        [task[1] for task in tasks],
+        [task[2] for task in tasks],
+    )
+    scores, is_held = cluster.compute(joined)[0]
+    labels = atlas["gene"].values[genes]
+    if scores.is_invalid.any():
+        raise BrainscaleError(
+            f"Expression is negative or infinite for {listing(labels[scores.is_invalid])}. Markers need "
+            "amounts of expression, not z-scores or log ratios: import the values from before that step."
+        )
+    kept = scores.is_usable.any(axis=0)
+    left_out = {int(genes[i]): _reason(scores.is_patchy[:, i]) for i in np.flatnonzero(~kept)}
+    if not kept.any():
+        raise BrainscaleError(f"No gene can be used: each is {' or '.join(sorted(set(left_out.values())))}.")
+    average = _average_reference(scores.profile, regions, domains)
+    usable = scores.is_usable[:, kept]
+    return Survey(
+        genes[kept],
+        left_out,
+        usable,
+        scores.localization,
+        scores.fitting,
+        average,
+        filler.layout,
+        is_held,
+        blocks,
+        sums,
+    )
+
+
+def _reason(is_patchy: np.ndarray) -> str:
+    patchy = f"missing in over {MOST_MISSING:.0%} of the tissue"
+    rare = f"non-zero in fewer than {FEWEST_POSITIVE} places"
+    return patchy if is_patchy.all() else f"{patchy}, or {rare}" if is_patchy.any() else rare
+
+
+def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarray, np.ndarray]]:
+    values = plan.filler.layout.read(block)
+    missing, positive, invalid = np.stack([count_values(values, d.places) for d in plan.domains], axis=1)
+    sizes = np.array([len(domain.places) for domain in plan.domains])
+    is_patchy = missing > MOST_MISSING * sizes[:, None]
+    is_usable = ~is_patchy & (positive >= FEWEST_POSITIVE)
+    kept = is_usable.any(axis=0)
+    if not kept.all():
+        values = values.compress(kept, axis=1)
+    gaps = np.isnan(values)
+    if has_gaps := gaps.any():
+        plan.filler.fill(values)
+    if plan.hold or isinstance(block, HeldBlock):
+        block = HeldBlock(np.arange(len(values)), values)
+    else:
+        starts = np.concatenate([[0], np.cumsum(gaps.sum(axis=1))]).astype(np.int32)
+        block = replace(
+            block, genes=block.genes[kept], fillings=Fillings(starts, values[gaps]) if has_gaps else None
+        )
+
+    products, localization, fitting, squares, profile = _score(values, is_usable[:, kept], plan)
+    scores = GeneScores(invalid.any(axis=0), is_patchy, is_usable, localization, fitting, profile)
+    return (scores, isinstance(block, HeldBlock)), block, (products, squares)
+
+
+def _score(values: np.ndarray, usable: np.ndarray, plan: _Plan) -> tuple[np.ndarray, ...]:
+    products = np.empty((len(plan.regions), plan.folds, values.shape[1]))
+    localization, fitting = np.empty((2, len(plan.regions), values.shape[1]))
+    squares = np.stack(
+        [fold_sums(values, domain.places, plan.fold, plan.folds)[1] for domain in plan.domains]
+    )
+    for domain, energies, is_usable in zip(plan.domains, squares, usable, strict=True):
+        energy = np.where(is_usable, energies.sum(axis=0), np.nan)
+        for index in domain.regions:
+            places = plan.regions[index].places
+            sums, inside = fold_sums(values, places, plan.fold, plan.folds)
+            products[index] = sums / np.sqrt(len(places))
+            localization[index] = inside.sum(axis=0) / energy
+            fitting[index] = products[index].sum(axis=0) / np.sqrt(energy)
+    profiles = [
+        weighted_rows(values, d.places, u.astype(float)) for d, u in zip(plan.domains, usable, strict=True)
+    ]
+    return products, localization, fitting, squares, np.concatenate(profiles)
+
+
+def _join(parts: Sequence[tuple[GeneScores, bool]]) -> tuple[GeneScores, bool]:
+    scores = [part for part, _ in parts]
+    by_gene = ("is_invalid", "is_patchy", "is_usable", "localization", "fitting")
+    joined = {name: np.concatenate([getattr(part, name) for part in scores], axis=-1) for name in by_gene}
+    return GeneScores(**joined, profile=np.sum([part.profile for part in scores], axis=0)), parts[0][1]
+
+
+def _average_reference(
+    profile: np.ndarray, regions: Sequence[Region], domains: Sequence[Domain]
+) -> np.ndarray:
+    """The localization of the mean of the raw genes."""
+    reference = np.full(len(regions), np.nan)
+    ends = np.cumsum([len(domain.places) for domain in domains])
+    for domain, energy in zip(domains, np.split(profile**2, ends[:-1]), strict=True):
+        for index in domain.regions if energy.any() else ():
+            reference[index] = (
+                energy[np.searchsorted(domain.places, regions[index].places)].sum() / energy.sum()
+            )
+    return reference
