@@ -77,6 +77,12 @@ def enrich(
     members = asked.members & asked.universes[asked.universe_of]
     tested = _test_all(asked, members, matches, settings)
 
+    if untested := [name for name, part in tested.items() if not part["tests"].any()]:
+        raise BrainscaleError(
+            f"No set of {untested[0]} has a number of genes in the universe within the limits. "
+            "Widen --min-set-size and --max-set-size, or check the universe."
+        )
+
     hits = pd.concat(
         pd.DataFrame({column: part[column] for column in ("row", *_PER_HIT)}).assign(
             hit_collection=name, gene_set=np.array(list(collections[name]), object)[part["set"]]

@@ -28,6 +28,7 @@ class Genes:
 
     table: pd.DataFrame  # symbol, entrez, current, renamed_by
     of_column: np.ndarray
+    columns: pd.DataFrame  # the same, for each column
     in_use: frozenset[str]  # folded symbols that name some gene today
 
 
@@ -78,7 +79,7 @@ def identify(symbols: Sequence[str], entrez: Sequence[int], table: pd.DataFrame 
     distinct = columns.groupby(of_column).agg(
         {"symbol": "first", "entrez": "max", "current": "first", "renamed_by": "first"}
     )
-    return Genes(distinct, of_column, in_use)
+    return Genes(distinct, of_column, columns, in_use)
 
 
 def match_collection(
@@ -121,7 +122,8 @@ def match_collection(
     )
     owners = np.repeat(np.arange(len(sets)), [len(members) for members in sets.values()])
     listing = indicator(owners, codes, (len(sets), len(spellings)))
-    meaning = indicator(*np.array(links).T, (len(spellings), count))
+    spelling_of, gene_of = np.array(links).T
+    meaning = indicator(spelling_of, gene_of, (len(spellings), count))
     return Match((listing @ meaning).sorted_indices(), names, routes, len(listed), unmatched, damaged)
 
 
@@ -132,9 +134,11 @@ def indicator(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
 
 def _by_symbol(genes: Genes, listed: set[str]) -> Lookup:
     lookup: Lookup = {}
-    rows = list(enumerate(genes.table[["symbol", "current", "renamed_by"]].to_numpy()))
+    rows = list(
+        zip(genes.of_column, genes.columns[["symbol", "current", "renamed_by"]].to_numpy(), strict=True)
+    )
     for gene, (_, current, renamed_by) in rows:
-        lookup[current.casefold()] = [(gene, renamed_by or "symbol")]
+        lookup.setdefault(current.casefold(), [(gene, renamed_by or "symbol")])
     # Older collections know a gene by its former symbol, which is safe unless it was reassigned.
     for gene, (symbol, _, _) in rows:
         former = symbol.casefold()
@@ -157,7 +161,7 @@ def _with_orthologues(own: Lookup, genes: Genes, listed: set[str], pairs: pd.Dat
 
     foreign: Lookup = defaultdict(list)
     for gene, (number, current) in enumerate(genes.table[["entrez", "current"]].to_numpy()):
-        for their in by_entrez.get(number) or by_symbol.get(current.casefold(), ()):
+        for their in by_entrez.get(number) or by_symbol.get(current.casefold(), set()):
             foreign[their].append((gene, "symbol" if their == current.casefold() else "orthologue"))
     our_symbols, their_symbols = set(our_names), set(their_names)
     if len(listed & their_symbols) <= len(listed & our_symbols):

@@ -63,7 +63,14 @@ def learn_dictionary(
         atoms, codes, _ = _alternate(sketch, atoms, codes, sparsity, _MAX_ALTERNATIONS, tolerance)
         atoms = atoms @ basis
         update_atoms(signals, codes, atoms, 2)
-    return _alternate(signals, unit_rows(atoms), codes, sparsity, _MAX_ALTERNATIONS, tolerance)
+    best = _alternate(signals, unit_rows(atoms), codes, sparsity, _MAX_ALTERNATIONS, tolerance)
+
+    # The sketch shortens signals, so under a high penalty it can leave atoms that nothing uses.
+    if len(unused := np.flatnonzero(~best.codes.any(axis=0))):
+        worst = np.argsort(-_norms(signals - best.codes @ best.atoms), kind="stable")[: len(unused)]
+        best.atoms[unused[: len(worst)]] = signals[worst]
+        best = _alternate(signals, best.atoms, best.codes, sparsity, _MAX_ALTERNATIONS, tolerance)
+    return best
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

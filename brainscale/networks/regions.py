@@ -58,7 +58,7 @@ def main_regions(networks: xr.Dataset, most: int = 3, *, brain_wide: bool = Fals
         ]
     for scores in fit:
         chosen: list[int] = []
-        candidates = np.flatnonzero(scores > 0.2 * scores.max(initial=0))
+        candidates = np.flatnonzero(scores > 0.2 * scores.max(initial=0)).tolist()
         # Of regions with the same voxels in this slice, the finest says the most.
         for column in sorted(candidates, key=lambda column: (-scores[column], len(below[column]))):
             if len(chosen) < most and all(below[column].isdisjoint(below[other]) for other in chosen):

@@ -32,8 +32,8 @@ class LearningOptions(Options):
     seed: int = Field(0, ge=0, description="Seed of the random numbers.")
 
     def _check_penalty(self, sparsity: float) -> None:
-        if self.form == "penalty" and sparsity >= 1:
-            raise ValueError("A penalty of 1 or more makes every weight zero. Use a sparsity below 1")
+        if self.form == "penalty" and sparsity > 0.999:
+            raise ValueError("A penalty of 1 or more makes every weight zero. Use at most 0.999")
 
 
 class LinkOptions(Options):

@@ -1,10 +1,12 @@
 """The `networks` and `network-grid` steps."""
 
 import io
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from upath import UPath
 
@@ -72,7 +74,7 @@ def _atlas(step: SliceStep) -> xr.Dataset:
 
 
 def _write_summaries(networks: xr.Dataset, folder: UPath) -> None:
-    for name, table in {
+    summaries: dict[str, Callable[[xr.Dataset], pd.DataFrame]] = {
         "slices": tables.slice_table,
         "networks": tables.network_table,
         "brain_networks": tables.brain_network_table,
@@ -80,7 +82,8 @@ def _write_summaries(networks: xr.Dataset, folder: UPath) -> None:
         "brain_network_genes": partial(tables.weight_table, brain_wide=True),
         "network_regions": tables.region_table,
         "dropped": tables.dropped_table,
-    }.items():
+    }
+    for name, table in summaries.items():
         store.write_csv(table(networks), folder / f"{name}.csv")
     origin = "brainscale, simulated data" if networks.attrs.get("simulated") else "brainscale"
     for name, brain_wide in (("networks", False), ("brain_networks", True)):

@@ -14,6 +14,7 @@ from brainscale.readers.tables import column_key, integers, read_table
 _ENTREZ = ("entrez_id", "entrez_gene_id", "entrezgene", "gene_id", "ncbi_gene_id")
 _FORMER = ("former", "old", "previous", "prev", "allen", "alias", "synonym")
 _SPECIES_SYMBOL = re.compile(r"(.+?)(?:gene)?(?:symbol|name)|(?:gene)?symbol(.+)")
+_SEVERAL = re.compile(r"[,;]|^[^ /]+( +[^ /]+){2,}$")
 _WEIGHT = re.compile(r",[\d.]+$")  # Enrichr writes members as "GFAP,1.0".
 
 
@@ -34,7 +35,7 @@ def read_gmt(source: Source) -> dict[str, list[str]]:
             genes = [_WEIGHT.sub("", gene) for gene in genes]
         # Above the first set, a line without tabs is a title.
         untabbed = bool(sets) and not cells and len(re.split("[ ,;]+", name)) > 2
-        if untabbed or any("," in gene or ";" in gene for gene in genes[:1] if len(genes) == 1):
+        if untabbed or (len(genes) == 1 and _SEVERAL.search(genes[0])):
             raise BrainscaleError(
                 f"{source}, line {number}: the genes are not separated by tabs. Put a tab "
                 "between the name, the description and each gene."
