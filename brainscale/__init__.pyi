@@ -24,6 +24,9 @@ from .networks.linking import link_networks as link_networks
 from .networks.linking import network_map as network_map
 from .networks.tables import network_gene_sets as network_gene_sets
 from .networks.tables import network_table as network_table
+from .pipeline.placement import read_cluster_file as read_cluster_file
+from .pipeline.study.run import plan_pipeline as plan_pipeline
+from .pipeline.study.run import run_pipeline as run_pipeline
 from .readers.annotation import annotate as annotate
 from .readers.gene_sets import read_gmt as read_gmt
 from .readers.gene_sets import read_orthologues as read_orthologues

@@ -9,6 +9,7 @@ import click
 from brainscale import __version__
 from brainscale.cli.messages import plain_errors, show
 from brainscale.cli.parameters import cluster_parameters, step_parameters, step_values
+from brainscale.cli.study import demo, run
 from brainscale.options.base import Step
 from brainscale.options.steps import GROUP_HELP, STEPS
 
@@ -24,11 +25,11 @@ def _run(model: type[Step], /, **given: Any) -> None:
     with plain_errors():
         step = model.checked(step_values(model, given))
 
-        from brainscale.cluster import connect
+        from brainscale.pipeline.placement import connection
         from brainscale.pipeline.steps import check_inputs, run_step
 
         check_inputs(step)
-        with connect(**where) if model.uses_cluster else nullcontext():
+        with connection(**where) if model.uses_cluster else nullcontext():
             show(run_step(step))
 
 
@@ -43,5 +44,7 @@ def _add_command(model: type[Step]) -> None:
     )
 
 
+main.add_command(demo)
+main.add_command(run)
 for _model in STEPS:
     _add_command(_model)

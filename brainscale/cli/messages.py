@@ -1,5 +1,9 @@
 """What a command prints."""
 
+import signal
+import sys
+import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -18,13 +22,32 @@ _MOST_ROWS = 25
 def plain_errors() -> Iterator[None]:
     """Turn a problem that the user can fix into one message and a non-zero exit."""
     try:
-        yield
+        with _orderly_termination():
+            yield
     except BrainscaleError as error:
         raise click.ClickException(str(error)) from None
-    except OSError as error:
-        raise click.ClickException(
-            redact(f"Reading or writing failed: {error}. Fix the cause, then run the same command to resume.")
-        ) from None
+    except BrokenPipeError:  # Such as `| head`, which click ends quietly.
+        raise
+    except Exception as error:
+        from brainscale.pipeline.failures import explain
+
+        fault = (
+            f"{traceback.format_exc()}This is a fault in brainscale. Please report it with the text above."
+        )
+        raise click.ClickException(redact(explain(error) or fault)) from None
+
+
+@contextmanager
+def _orderly_termination() -> Iterator[None]:
+    """Batch systems end a job with SIGTERM. Unwinding frees the output and cancels the workers' jobs."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def show(findings: "Findings") -> None:

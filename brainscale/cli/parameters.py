@@ -75,7 +75,8 @@ def cluster_parameters() -> list[click.Parameter]:
             ["--workers"],
             type=click.IntRange(min=1),
             metavar="N",
-            help="Worker processes on this machine.  [default: one per core]",
+            help="Worker processes, on this machine or the --cluster.  [default: one per core]",
         ),
-        click.Option(["--scheduler"], metavar="ADDRESS", help="Use a running Dask scheduler."),
+        click.Option(["--scheduler"], metavar="ADDRESS", help="Use a running Dask scheduler, or its file."),
+        click.Option(["--cluster"], metavar="FILE", help="Start the cluster in this file, such as on Slurm."),
     ]

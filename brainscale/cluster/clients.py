@@ -40,8 +40,7 @@ def connect(
     `scheduler` is an address or a scheduler file. `cluster` holds what a cluster file holds; `workers`
     then replaces its number of workers.
     """
-    if scheduler and (cluster or workers):
-        raise BrainscaleError("A running scheduler has its own workers. Leave out --workers and --cluster.")
+    refuse_conflict(workers, scheduler, cluster)
     with ExitStack() as stack:
         if scheduler:
             client = stack.enter_context(_dial(scheduler))
@@ -58,12 +57,13 @@ def connect(
             yield client
 
 
-def local_worker_count() -> int:
-    return max(1, min(CPU_COUNT, MEMORY_LIMIT // _LEAST_WORKER_BYTES))
+def refuse_conflict(workers: int | None, scheduler: str | None, cluster: object) -> None:
+    if scheduler and (cluster or workers):
+        raise BrainscaleError("A running scheduler has its own workers. Leave out --workers and --cluster.")
 
 
 def _local_options(workers: int | None) -> dict[str, Any]:
-    count = workers or local_worker_count()
+    count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // _LEAST_WORKER_BYTES))
     return {
         "n_workers": count,
         "threads_per_worker": 1,
@@ -102,7 +102,9 @@ def cluster_class(settings: ClusterSettings) -> type[Cluster]:
             "full name, such as dask_jobqueue.SLURMCluster."
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, Cluster)):
-        raise BrainscaleError(f"'{settings.kind}' is no Dask cluster class, such as dask_jobqueue.SLURMCluster.")
+        raise BrainscaleError(
+            f"'{settings.kind}' is no Dask cluster class, such as dask_jobqueue.SLURMCluster."
+        )
     return kind
 
 
@@ -153,8 +155,8 @@ def _wait_for_a_worker(client: distributed.Client, minutes: float) -> None:
         waited = time.monotonic() - start
         if waited > minutes * 60:
             raise BrainscaleError(
-                f"No worker joined within {minutes:g} minutes. Check the queue and the workers' logs, and that "
-                "they can reach the scheduler. A cluster file's wait_minutes allows more time."
+                f"No worker joined within {minutes:g} minutes. Check the queue and the workers' logs, and "
+                "that they can reach the scheduler. A cluster file's wait_minutes allows more time."
             )
         if waited > _QUIET_SECONDS and not has_said:
             has_said = True

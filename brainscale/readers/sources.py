@@ -53,7 +53,7 @@ def open_source(
     checkpoints: store.Checkpoints | None = None,
 ) -> Reading:
     store.existing(source)
-    kind = _kind(named_path(source))
+    kind = source_kind(named_path(source))
     given = {name for name, file in files.items() if file is not None}
     given |= {
         name for name, field in ImportOptions.model_fields.items() if getattr(options, name) != field.default
@@ -92,7 +92,7 @@ def open_source(
     return places_reading(places, columns, options, ontology)
 
 
-def _kind(path: UPath) -> str:
+def source_kind(path: UPath) -> str:
     name = path.name.lower()
     if path.is_dir():
         if not any((path / marker).exists() for marker in ("zarr.json", ".zgroup")):

@@ -75,7 +75,9 @@ def finish(output: UPath) -> None:
 
 def missing_entries(output: UPath, entries: list[str]) -> list[str]:
     """The entries of a record that have since been removed."""
-    return sorted(set(entries) - {entry for name in files_under(output) for entry in (name, _array_entry(name))})
+    return sorted(
+        set(entries) - {entry for name in files_under(output) for entry in (name, _array_entry(name))}
+    )
 
 
 def _array_entry(name: str) -> str:

@@ -5,8 +5,19 @@ import errno
 _RESUME = "then run the same command again to resume."
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FULL_BUCKET = ("QuotaExceeded", "XMinioStorageFull", "InsufficientStorage", "EntityTooLarge")
-_NO_CREDENTIALS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "CredentialRetrievalError"}
-_UNREACHABLE = {"ConnectionError", "HTTPClientError", "ClientConnectionError", "ClientPayloadError", "FSTimeoutError"}
+_NO_CREDENTIALS = {
+    "NoCredentialsError",
+    "PartialCredentialsError",
+    "ProfileNotFound",
+    "CredentialRetrievalError",
+}
+_UNREACHABLE = {
+    "ConnectionError",
+    "HTTPClientError",
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "FSTimeoutError",
+}
 _REMOTE_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
 
 

@@ -71,7 +71,9 @@ def produce(
             if changed := changed_inputs(target, recipe, provenance):
                 _give_up(target, f"{listing(changed)} changed during the run")
             if unfilled := unfilled_arrays(staged, files):
-                _give_up(target, f"Part of {listing(unfilled)} never reached {target}, which all workers must see")
+                _give_up(
+                    target, f"Part of {listing(unfilled)} never reached {target}, which all workers must see"
+                )
             new = commit.entries_of(files)
             commit.refuse_collisions(target, new, old)
             write_record(staged, provenance | {"files": new})
@@ -128,7 +130,9 @@ def _open_run(target: UPath, identity: str) -> UPath:
     if run is None:
         _discard_runs(target)
         run = target / WORK_FOLDER / _RUNS / uuid.uuid4().hex[:12]
-        write_whole(run.with_name(_CURRENT_RUN), json.dumps({"identity": identity, "folder": run.name}).encode())
+        write_whole(
+            run.with_name(_CURRENT_RUN), json.dumps({"identity": identity, "folder": run.name}).encode()
+        )
     if is_local(run):
         (run / "staged").mkdir(parents=True, exist_ok=True)
     return run

@@ -58,7 +58,7 @@ def read_folder(
     regions = None if annotation is None else read_volume(annotation, axes=options.axes)
     region_id = None if regions is None else labelled(regions)
     require_known_ids(np.zeros(1, np.int64) if region_id is None else region_id, ontology, "given")
-    files = _volume_files(named_path(source), annotation)
+    files = volume_files(named_path(source), annotation)
     looks = _look_at_all(files, options, checkpoints or Checkpoints())
 
     seen = {file: look.geometry for file, look in zip(files, looks, strict=True) if look.geometry}
@@ -100,7 +100,7 @@ def read_folder(
     )
 
 
-def _volume_files(source: UPath, annotation: Source | None) -> list[UPath]:
+def volume_files(source: UPath, annotation: Source | None) -> list[UPath]:
     """The volumes in a folder, and the Allen grids that were unzipped into folders there."""
     if source.is_file():
         return [source]

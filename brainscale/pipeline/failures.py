@@ -1,0 +1,26 @@
+"""Turn failures of storage and clusters into one message with a remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from brainscale.cluster.failures import explain_cluster_failure
+from brainscale.errors import BrainscaleError
+from brainscale.store.failures import explain_storage_failure
+
+
+def explain(error: BaseException) -> str | None:
+    """None for a fault of the program itself."""
+    if isinstance(error, BrainscaleError):
+        return str(error)
+    return explain_cluster_failure(error) or explain_storage_failure(error)
+
+
+@contextmanager
+def explained(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        message = explain(error)
+        if message is None or (isinstance(error, BrainscaleError) and not prefix):
+            raise
+        raise BrainscaleError(prefix + message) from None

@@ -1,0 +1,1 @@
+"""A whole study from a pipeline file: read it, check it, estimate it, run it."""

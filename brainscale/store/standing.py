@@ -1,0 +1,54 @@
+"""How an output stands to a recipe, found without changing anything."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from upath import UPath
+
+from brainscale import __version__
+from brainscale.errors import listing
+from brainscale.store import commit
+from brainscale.store.identity import Recipe, describe_run
+from brainscale.store.outputs import finished_units
+from brainscale.store.records import find_record
+
+
+class Standing(NamedTuple):
+    state: Literal["new", "resume", "done", "changed"]
+    reason: str = ""
+
+
+def standing_of(target: UPath, recipe: Recipe) -> Standing:
+    run = describe_run(target, recipe)
+    if commit.is_pending(target):
+        return Standing("resume", "its result was being put in place")
+    record = find_record(target)
+    if record is None:
+        units = finished_units(target, run["identity"])
+        return Standing("resume", f"{units:,} units are finished") if units else Standing("new")
+    if record.get("identity") != run["identity"]:
+        return Standing("changed", _differences(record, run))
+    if missing := commit.missing_entries(target, record["files"]):
+        return Standing("changed", f"its result has lost {listing(missing, 3)}")
+    return Standing("done")
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    if (version := before["versions"]["brainscale"]) != __version__:
+        return f"brainscale {version} made it"
+    options, inputs = before.get("options", {}), before.get("inputs", {})
+    found = [
+        f"{name} was {options.get(name)!r}"
+        for name, value in now["options"].items()
+        if options.get(name) != value
+    ]
+
+    def contents(files: list[dict[str, str]]) -> list[tuple[str, str]]:
+        return [(file["path"].rsplit("/")[-1], file["identity"]) for file in files]
+
+    found += [
+        f"its input '{name}' has changed"
+        for name in sorted({*inputs, *now["inputs"]})
+        if contents(inputs.get(name, [])) != contents(now["inputs"].get(name, []))
+    ]
+    return listing(found, 4)
