@@ -25,6 +25,12 @@ _LEAST_WORKER_BYTES = 4 * 10**9
 # Dask's HTTP servers listen on every interface unless told, even with the dashboard off.
 _LOOPBACK = "127.0.0.1:0"
 _NO_DASHBOARD = {"dashboard": False, "dashboard_address": _LOOPBACK}
+# With Dask's own setting, glibc hands back every freed array and faults the next one in afresh,
+# which doubles the CPU time of reading and writing chunks.
+_KEEP_FREED_MEMORY = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 16 * 2**20,
+}
 _SCHEDULER_WAIT_MINUTES = 10
 _QUIET_SECONDS = 2
 
@@ -51,7 +57,8 @@ def connect(
         elif workers is None and (current := current_client()):
             client = current
         else:
-            local = stack.enter_context(distributed.LocalCluster(**_local_options(workers)))
+            with dask.config.set(_KEEP_FREED_MEMORY):
+                local = stack.enter_context(distributed.LocalCluster(**_local_options(workers)))
             trust(client := stack.enter_context(distributed.Client(local)))
         with same_version(client):
             yield client
