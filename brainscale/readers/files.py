@@ -32,6 +32,8 @@ class Damaged(BadFile):
 
 def named_path(source: Source) -> UPath:
     """Like `locate`, but a link keeps its own name, which tells the format and the gene."""
+    if isinstance(source, UPath) and is_local(source) and source.is_absolute():
+        return source
     path = locate(source)
     if is_local(path) and (given := UPath(str(source))).expanduser().is_symlink():
         return locate(given.parent) / given.name
@@ -50,7 +52,7 @@ def check_size(size: int, limit: int, name: object) -> None:
 def read_bounded(stream: IO[bytes] | gzip.GzipFile, limit: int, name: object) -> bytes:
     """Read a stream to its end, stopping as soon as it passes `limit`."""
     pieces, size = [], 0
-    while piece := stream.read(4 * MIB):
+    while piece := stream.read(MIB):
         pieces.append(piece)
         size += len(piece)
         check_size(size, limit, name)
@@ -66,7 +68,8 @@ def read_bytes(source: Source, limit: int, unpack: bool = True) -> bytes:
                 return read_bounded(stream, limit, path)
             return read_bounded(gzip.GzipFile(fileobj=stream), limit, path)
     except (FileNotFoundError, NotADirectoryError):
-        raise BadFile(f"{path} does not exist. Check the path.") from None
+        # No `BadFile`: a worker that lacks a mount must not get a good file skipped.
+        raise BrainscaleError(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
         raise BadFile(f"{path} is a folder. Give the path of a file.") from None
     except PermissionError:

@@ -47,6 +47,8 @@ class Geometry:
 
     def require(self, other: Geometry, name: object, whose: object) -> None:
         """Refuse the file `name`, on grid `other`, unless it lies on this grid, that of `whose`."""
+        if other == self:
+            return
         mine, theirs = self.spacing_mm, other.spacing_mm
         if self.shape != other.shape or (mine and theirs and not np.allclose(mine, theirs, 1e-3)):
             raise BadFile(
@@ -77,7 +79,7 @@ def has_allen_header(image: Image, in_allen_zip: bool) -> bool:
 def to_pir(image: Image, name: str, axes: str | None) -> tuple[NDArray[Any], Geometry]:
     """Turn an image to PIR. `axes` replaces a header's missing or merely default orientation."""
     directions, origin = image.directions, image.origin
-    unpermuted = directions is None or np.allclose(np.abs(directions), np.eye(3))
+    unpermuted = directions is None or np.abs(directions).trace() > 3 - 1e-6
     if axes and unpermuted:
         directions, origin = np.array([_RAS_VECTORS[letter] for letter in axes]).T, np.zeros(3)
     elif image.doubt:

@@ -126,4 +126,7 @@ def _read_beside(header: UPath, file_name: str) -> bytes:
     relative = PurePosixPath(file_name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
         raise BadFile(f"{header} keeps its data in another folder ({file_name}). Put both files together.")
-    return read_bytes(header.parent / str(relative), VOLUME_LIMIT, unpack=False)
+    file = header.parent / str(relative)
+    if not file.exists():
+        raise BadFile(f"{header} keeps its data in {file_name}, which is not beside it. Copy that file too.")
+    return read_bytes(file, VOLUME_LIMIT, unpack=False)

@@ -1,0 +1,90 @@
+"""Time `brainscale import` of Allen zips beside a script that only unzips and writes the same array.
+
+    python -m benchmarks.importing [--genes 4345] [--workers 2]
+
+The zips are WIDENED: the five real ones under log-normal noise, each with its real XML and an id of its own.
+"""
+
+import argparse
+import io
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import zarr
+
+from benchmarks.common import CACHE, DATA, Measurement, measure
+from brainscale.atlas import expression_chunks
+
+ALLEN = DATA / "allen_api"
+# More than a chunk's genes, so that no chunk compresses better for holding a volume twice.
+_DISTINCT_VOLUMES = 260
+
+
+def widened_zips(genes: int) -> Path:
+    folder = CACHE / f"zips-{genes}"
+    if len(list(folder.glob("*.zip"))) == genes:
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    real = [zipfile.ZipFile(file) for file in sorted((ALLEN / "grids").glob("*.zip"))]
+    for first in range(min(genes, _DISTINCT_VOLUMES)):
+        source, content = real[first % len(real)], io.BytesIO()
+        values = np.frombuffer(source.read("energy.raw"), "<f4")
+        noise = np.exp(0.3 * np.random.default_rng(first).standard_normal(len(values), np.float32))
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("energy.raw", np.where(values > 0, values * noise, values).tobytes())
+            archive.writestr("energy.mhd", source.read("energy.mhd"))
+        xml = source.read("data_set.xml").decode()
+        for gene in range(first, genes, _DISTINCT_VOLUMES):
+            file = folder / f"W{gene:05d}_coronal_P56.zip"
+            file.write_bytes(content.getvalue())
+            with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr("data_set.xml", re.sub(r"<id>\d+", f"<id>{1000 + gene}", xml, count=1))
+    return folder
+
+
+def timed(*arguments: object) -> Measurement:
+    with measure() as result:
+        subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return result
+
+
+def compare(genes: int, workers: int) -> tuple[Measurement, Measurement]:
+    """Both as whole commands, start-up included. The arrays must be equal."""
+    folder, chunk = widened_zips(genes), expression_chunks((41 * 58, genes, 67))[1]
+    for file in folder.iterdir():
+        file.read_bytes()  # So that neither side reads from a cold disk.
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        anatomy = ["--annotation", ALLEN / "P56_Mouse_gridAnnotation.zip"]
+        anatomy += ["--ontology", ALLEN / "structure_graph_1.json"]
+        ours = timed("brainscale", "import", folder, *anatomy, "-o", f"{scratch}/a", "--workers", workers)
+        plain = timed("benchmarks.unzip_to_zarr", folder, f"{scratch}/b", chunk, workers)
+        first, second = zarr.open_array(f"{scratch}/a/expression"), zarr.open_array(f"{scratch}/b")
+        for index in range(67):
+            assert np.array_equal(first[:, :, index], second[:, :, index], equal_nan=True)
+    return ours, plain
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--genes", type=int, default=4345)
+    parser.add_argument("--workers", type=int, default=2)
+    options = parser.parse_args()
+    print("Widened zips  import (s)  script (s)  ratio  import (GB)  script (GB)")
+    seconds = []
+    for genes in (options.genes // 10, options.genes):
+        ours, plain = compare(genes, options.workers)
+        seconds.append(ours.seconds)
+        print(
+            f"{genes:12,}  {ours.seconds:10.1f}  {plain.seconds:10.1f}  {ours.seconds / plain.seconds:5.2f}"
+            f"  {ours.peak_gb:11.2f}  {plain.peak_gb:11.2f}"
+        )
+    print(f"The arrays are equal. Ten times the genes took {seconds[1] / seconds[0]:.1f} times as long.")
+
+
+if __name__ == "__main__":
+    main()
