@@ -56,9 +56,14 @@ def identify(symbols: Sequence[str], entrez: Sequence[int], table: pd.DataFrame 
         table = table[table["symbol"] != ""]
         in_use = frozenset(table["symbol"].str.casefold())
         by_entrez = dict(zip(table["entrez"], table["symbol"], strict=True))
-        pairs = table.assign(former=table["former"].str.casefold())
+        pairs = table[table["former"] != ""].assign(former=lambda rows: rows["former"].str.casefold())
         pairs = pairs.drop_duplicates(["former", "symbol"]).drop_duplicates("former", keep=False)
         by_former = {row.former: (row.symbol, row.entrez) for row in pairs.itertuples()}  # type: ignore[misc]
+        # In a study that already has the new symbols, a reassigned one has its new meaning.
+        own = {symbol.casefold() for symbol in symbols}
+        new = {current.casefold() for current, _ in by_former.values()} - by_former.keys()
+        if len(own & new) > len(own & by_former.keys() - in_use):
+            by_former = {key: row for key, row in by_former.items() if key not in in_use}
 
     rows = []
     for symbol, number in zip(symbols, entrez, strict=True):
@@ -83,9 +88,12 @@ def identify(symbols: Sequence[str], entrez: Sequence[int], table: pd.DataFrame 
 
 
 def match_collection(
-    genes: Genes, name: str, sets: GeneSets, orthologues: pd.DataFrame | None = None
+    genes: Genes, name: str, sets: GeneSets, orthologues: pd.DataFrame | None = None, *, is_own: bool = False
 ) -> Match:
-    """Find the study's genes in a collection, ignoring case. Almost no match is an error."""
+    """Find the study's genes in a collection, ignoring case. Almost no match is an error.
+
+    `is_own` marks the user's own lists, which name genes as the study does unless they show otherwise.
+    """
     codes, spellings = pd.factorize(np.array(list(chain.from_iterable(sets.values())), object))
     folded = [spelling.strip().casefold() for spelling in spellings]
     listed = set(folded)
@@ -95,7 +103,7 @@ def match_collection(
         }
         damaged = []
     else:
-        lookup = _by_symbol(genes, listed)
+        lookup = _by_symbol(genes, listed, is_own)
         if orthologues is not None:
             lookup = _with_orthologues(lookup, genes, listed, orthologues)
         days = [text for text in spellings if text.isdecimal() and int(text) in _DAY_NUMBERS]
@@ -115,7 +123,8 @@ def match_collection(
         raise BrainscaleError(
             f"Only {found} of {count:,} genes ({', '.join(genes.table['symbol'][:3])}, ...) are "
             f"among the {len(listed):,} of {name} ({', '.join(spellings[:3])}, ...). Use a "
-            "collection with the same kind of gene names, or give --symbol-table or --orthologues."
+            "collection with the same kind of gene names, --orthologues, or a --symbol-table that has "
+            + ("these genes' Entrez ids." if genes.table["entrez"].any() else "these as former symbols.")
         )
     unmatched = list(
         {key: text for key, text in zip(folded, spellings, strict=True) if key not in lookup}.values()
@@ -132,19 +141,19 @@ def indicator(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
     return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=shape)
 
 
-def _by_symbol(genes: Genes, listed: set[str]) -> Lookup:
-    lookup: Lookup = {}
-    rows = list(
-        zip(genes.of_column, genes.columns[["symbol", "current", "renamed_by"]].to_numpy(), strict=True)
-    )
-    for gene, (_, current, renamed_by) in rows:
-        lookup.setdefault(current.casefold(), [(gene, renamed_by or "symbol")])
-    # Older collections know a gene by its former symbol, which is safe unless it was reassigned.
-    for gene, (symbol, _, _) in rows:
-        former = symbol.casefold()
-        if former not in genes.in_use and former not in lookup and former in listed:
-            lookup[former] = [(gene, "former symbol")]
-    return lookup
+def _by_symbol(genes: Genes, listed: set[str], is_own: bool) -> Lookup:
+    current: Lookup = {}
+    former: Lookup = {}
+    for gene, row in zip(genes.of_column, genes.columns.to_dict("records"), strict=True):
+        current.setdefault(row["current"].casefold(), [(gene, row["renamed_by"] or "symbol")])
+        if row["renamed_by"]:
+            former[row["symbol"].casefold()] = [(gene, "former symbol")]
+    # A symbol that passed to another gene has its old meaning only among other old symbols.
+    retired = former.keys() - genes.in_use
+    new = {key for key, ((_, route),) in current.items() if route != "symbol"} - former.keys()
+    if len(listed & retired) + 0.5 * is_own > len(listed & new):
+        return current | former
+    return {key: former[key] for key in retired} | current
 
 
 def _with_orthologues(own: Lookup, genes: Genes, listed: set[str], pairs: pd.DataFrame) -> Lookup:

@@ -40,7 +40,9 @@ def gather_queries(
         listed = {
             "universe": list(universe["symbol"].values if isinstance(universe, xr.Dataset) else universe)
         }
-        allowed = match_collection(queries.genes, "the universe", listed, orthologues).members.toarray()
+        allowed = match_collection(
+            queries.genes, "the universe", listed, orthologues, is_own=True
+        ).members.toarray()
         return replace(queries, universes=queries.universes & allowed)
 
     if universe is None:
@@ -50,7 +52,7 @@ def gather_queries(
             "atlas store; or, to count every gene of a collection, its GMT file."
         )
     genes = _identify(universe, symbol_table)
-    match = match_collection(genes, "the gene lists", source, orthologues)
+    match = match_collection(genes, "the gene lists", source, orthologues, is_own=True)
     everything, count = np.ones((1, len(genes.table)), bool), len(source)
     return Queries(
         genes,

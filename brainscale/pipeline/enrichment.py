@@ -45,7 +45,7 @@ def run(step: EnrichStep) -> Findings:
     return Findings(
         f"{enriched:,} of {result.sizes['query']:,} queries have a set at q < 0.05: {step.output}",
         best[["query", "gene_set", "overlap", "query_size", "set_size", "p", "q"]],
-        _notes(result),
+        _notes(result) + ([_renaming_note(result)] if step.symbol_table else []),
     )
 
 
@@ -76,6 +76,17 @@ def _read_collections(sources: tuple[str, ...]) -> dict[str, GeneSets]:
         sets = simulated_gene_sets(open_atlas(source)) if _is_store(source) else read_gmt(source)
         collections[f"{name} ({number})" if name in collections else name] = sets
     return collections
+
+
+def _renaming_note(result: xr.Dataset) -> str:
+    pairs = zip(result["symbol"].values, result["current_symbol"].values, strict=True)
+    renamed = [f"{old} to {new}" for old, new in pairs if old.casefold() != new.casefold()]
+    if renamed:
+        return f"The symbol table renamed {len(renamed):,} genes: {listing(renamed, 3)}."
+    remedy = (
+        "" if result["entrez"].any() else " These genes have no Entrez ids, so it needs their former symbols."
+    )
+    return f"The symbol table renamed no gene.{remedy}"
 
 
 def _notes(result: xr.Dataset) -> list[str]:

@@ -40,6 +40,11 @@ def read_gmt(source: Source) -> dict[str, list[str]]:
                 f"{source}, line {number}: the genes are not separated by tabs. Put a tab "
                 "between the name, the description and each gene."
             )
+        if name.startswith('"') and name.count('"') == 1:
+            raise BrainscaleError(
+                f"{source}, line {number}: a quotation mark is never closed. Remove it, and any tab or "
+                "line break from the set's name."
+            )
         if genes and not name:
             raise BrainscaleError(f"{source}, line {number}: the set has no name. Give it one.")
         if genes:
@@ -78,13 +83,16 @@ def read_symbol_table(source: Source) -> pd.DataFrame:
             f"{source} has the columns {', '.join(table.columns[:12])}. A symbol table needs "
             "one named 'symbol', and one named 'entrez' or 'former_symbol' or both. Rename them."
         )
-    return pd.DataFrame(
+    symbols = pd.DataFrame(
         {
             "symbol": table[current[0]].to_numpy(),
             "entrez": _entrez(table, "entrez"),
             "former": table[former[0]].to_numpy() if former else "",
         }
     )
+    # Nomenclature committees list several former symbols in one cell.
+    symbols["former"] = symbols["former"].str.split(r" *[|,;] *", regex=True)
+    return symbols.explode("former", ignore_index=True)
 
 
 def read_orthologues(source: Source) -> pd.DataFrame:
@@ -96,10 +104,10 @@ def read_orthologues(source: Source) -> pd.DataFrame:
         for key, column in columns.items()
         if (found := _SPECIES_SYMBOL.fullmatch(key))
     }
-    if len(species) != 2:
+    if len(species) != 2 or not (table[list(species.values())] != "").all(axis=1).any():
         raise BrainscaleError(
             f"{source} has the columns {', '.join(table.columns[:12])}. An orthologue table "
-            "needs symbols of two species, such as 'mouse_symbol' and 'human_symbol'. Rename them."
+            "needs symbols of two species, such as 'mouse_symbol' and 'human_symbol'."
         )
     pairs: dict[str, np.ndarray] = {}
     for name, column in species.items():

@@ -116,6 +116,7 @@ def test_the_command_reports_matches_damage_and_no_hits(cli, tmp_path):
         symbols,
     )
     assert "name 2 of the 10 genes (20%)" in output
+    assert "renamed 1 genes: Pak7 to Pak5" in output
     assert "2-Sep: spreadsheet damage" in output
     assert "1 of the 3 genes on the lists are not in the universe, and were left out: Nowhere" in output
     header = "query,gene_set,overlap,query_size,set_size,universe_size,odds_ratio,p,q,genes,collection\n"

@@ -10,8 +10,14 @@ RENAMED = pd.DataFrame(
     columns=["symbol", "entrez", "former"],
 )
 ORTHOLOGUES = pd.DataFrame(
-    [("TP53", 0, "Trp53", 9), ("MBP", 0, "Mbp", 0), ("SCD", 0, "Scd1", 0), ("SCD", 0, "Scd2", 0)]
-    + [("CROSS", 0, "Other", 0), ("ELSE", 0, "Cross", 0)],
+    [
+        ("TP53", 0, "Trp53", 9),
+        ("MBP", 0, "Mbp", 0),
+        ("SCD", 0, "Scd1", 0),
+        ("SCD", 0, "Scd2", 0),
+        ("CROSS", 0, "Other", 0),
+        ("ELSE", 0, "Cross", 0),
+    ],
     columns=["human_symbol", "human_entrez", "mouse_symbol", "mouse_entrez"],
 )
 
@@ -50,9 +56,21 @@ def test_the_entrez_id_comes_before_the_symbol():
     assert found == {"Tcf3": ("Tcf3", "symbol"), "Unheard": ("Pak5", "entrez")}
 
 
-def test_an_older_collection_still_matches_but_not_by_a_reassigned_symbol():
-    found = matched(["Pak7", "Tcf3"], ["Pak7", "Tcf3"], table=RENAMED)
-    assert found == {"Pak7": ("Pak7", "former symbol"), "Tcf3": ("", "")}
+def test_a_reassigned_symbol_has_its_old_meaning_only_among_old_symbols():
+    study = ["Pak7", "Tcf3", "Tcfe2a"]
+    assert matched(study, ["Pak7", "Tcf3"], table=RENAMED) == {
+        "Pak7": ("Pak7", "former symbol"),
+        "Tcf3": ("Tcf3", "former symbol"),
+        "Tcfe2a": ("", ""),
+    }
+    assert matched(study, ["Tcf3"], table=RENAMED)["Tcfe2a"] == ("Tcf3", "symbol table")
+    assert identify(["Pak5", "Tcf3"], [0, 0], RENAMED).table["current"].tolist() == ["Pak5", "Tcf3"]
+
+
+def test_a_users_list_names_genes_as_its_universe_does():
+    options = {"universe": ["Pak7", "Tcf3", "Tcfe2a"], "symbol_table": RENAMED, "max_p": 1}
+    result = brainscale.enrich({"mine": ["Tcf3"]}, {"old": ["Tcf7l1"], "new": ["Tcf3", "Pak5"]}, **options)
+    assert result["gene_set"].values.tolist() == ["old"]
 
 
 def test_a_collection_of_entrez_ids():

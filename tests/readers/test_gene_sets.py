@@ -45,6 +45,7 @@ def test_a_repeated_name_keeps_every_set(saved):
         ("a\tx\tMbp, Plp1\n", "line 1: the genes are not separated by tabs"),
         ("a\tx\tMbp Plp1 Mog\n", "line 1: the genes are not separated by tabs"),
         ("a\tx\tMbp\nb y Gfap Aqp4\n", "line 2: the genes are not separated by tabs"),
+        ('"a\tb"\tx\tMbp\n', "line 1: a quotation mark is never closed"),
         ("\tx\tMbp\n", "line 1: the set has no name"),
     ],
 )
@@ -79,6 +80,11 @@ def test_orthologue_tables(saved, header):
 def test_tables_without_the_columns_are_refused(saved, reader):
     with pytest.raises(BrainscaleError, match="has the columns symbol, score"):
         reader(saved("symbol,score\nMbp,1\n", "t.csv"))
+
+
+def test_several_former_symbols_in_one_cell(saved):
+    table = read_symbol_table(saved("symbol\tprev_symbol\nSeptin2\tSept2|Nedd5\n", "t.tsv"))
+    assert table.values.tolist() == [["Septin2", 0, "Sept2"], ["Septin2", 0, "Nedd5"]]
 
 
 def test_every_real_collection_has_the_counts_of_a_plain_parse(real_data):
