@@ -119,22 +119,28 @@ def adapt(model: SynapseModel, layout: CubeLayout, sample: np.ndarray, options: 
 
 def _check_brightness(model: SynapseModel, brightness: np.ndarray, gains: np.ndarray) -> None:
     """Absolute brightness decides the class, so another bit depth or exposure would give wrong answers."""
-    known = np.isfinite(gains)
+    staining, channels, known = model.staining, np.array(model.layout.channels), np.isfinite(gains)
     if not known.any():
         return
-    ratio = 1 / np.median(gains[known])
+    ratio, peaks = 1 / np.median(gains[known]), brightness[..., -1]
     # A few cubes can be bright or dark by chance.
-    limit = _MOST_GAIN if len(brightness) >= _LEAST_SAMPLE else 5 * _MOST_GAIN
-    ceiling = model.staining.peak_ceiling_ * limit / _MOST_GAIN
-    too_bright = known & (np.median(brightness[..., -1], axis=0) > ceiling)
-    if not 1 / limit <= ratio <= limit:
-        what = f"The images are {ratio:.3g} times as bright as the model's training cubes"
+    slack = 1 if len(brightness) >= _LEAST_SAMPLE else 5
+    too_bright = np.median(peaks, axis=0) > staining.high_peak_ * _MOST_GAIN * slack
+    # Where cubes without puncta are common, a failed stain shows only in the set as a whole.
+    too_dim = np.percentile(peaks, 98, axis=0) < staining.high_peak_ / _MOST_GAIN**2
+    too_dim &= (slack == 1) & (staining.failed(brightness).mean(axis=0) < 0.9)
+    if not 1 / (_MOST_GAIN * slack) <= ratio <= _MOST_GAIN * slack:
+        what = f"The images are {ratio:.3g} times as bright as the model's training cubes."
     elif too_bright.any():
-        channel = int(too_bright.argmax())
-        what = f"{model.layout.channels[channel]} is {1 / gains[channel]:.3g} times as bright as in training"
+        what = f"{listing(channels[too_bright])}: far brighter than in the model's training cubes."
+    elif too_dim.any():
+        what = (
+            f"{listing(channels[too_dim])}: far dimmer than in the model's training cubes. If the stain "
+            f"failed, pass --failed-channels {','.join(channels[too_dim])}."
+        )
     else:
         return
     raise BrainscaleError(
-        f"{what}, and brightness decides the class. If the exposure or bit depth differs, pass --brightness "
-        "match to rescale each channel. If the tissue itself differs, pass --brightness keep."
+        f"{what} Brightness decides the class: if the exposure or bit depth differs, pass --brightness match "
+        "to rescale each channel. If the tissue itself differs, pass --brightness keep."
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import math
 import re
 import zipfile
 import zlib
@@ -27,6 +28,7 @@ from brainscale.synapses.train import SynapseModel
 FILE_NAME = "model.npz"
 
 _LARGEST_BYTES = 2**30
+_MOST_VOXELS = 2**24
 _FITTED = re.compile(r"[a-z][a-z0-9_]*[a-z0-9]_")
 # The only classes that a file can name.
 _TYPES: dict[str, Any] = {
@@ -82,6 +84,8 @@ def load_model(location: store.Location) -> SynapseModel:
                 f"version {FORMAT_VERSION}. Upgrade brainscale to open it."
             )
         model = _decode(content["model"], arrays)
+        if math.prod(model.cube_shape) > _MOST_VOXELS:
+            raise ValueError("its cubes are too large")
         blank = np.zeros((1, len(model.layout.channels), *model.cube_shape), np.uint8)
         if model.pipeline.predict_proba(blank).shape != (1, len(model.classes)):
             raise ValueError("its parts do not fit together")

@@ -6,20 +6,25 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.covariance import ledoit_wolf
 
+# Where more of the training cubes are blank in a channel, a blank says that the protein is absent.
+_MOST_BLANK = 0.1
+
 
 class StainRepair(TransformerMixin, BaseEstimator):
     """From the output of `CubeBrightness` to features: the square root of each brightness.
 
-    A channel has failed in a cube if it is NaN, or if its peak is under half of what 98% of the
-    training cubes reach. Its features become their expectation given the other channels, under a
-    Gaussian fitted to the training cubes. A cube that is that dark in half of its channels is
+    A channel has failed in a cube if it is NaN, or if its peak is under half of the dimmest among the
+    training cubes that are not blank. Its features become their expectation given the other channels,
+    under a Gaussian fitted to the training cubes. A cube that is so dark in half of its channels is
     empty tissue, and is left as it is.
     """
 
     def fit(self, X: np.ndarray, y: object = None) -> Self:
         """Learn each channel's usual brightness and how the channels vary together."""
-        self.peak_floor_ = np.percentile(X[..., -1], 2, axis=0) / 2
-        self.peak_ceiling_ = np.percentile(X[..., -1], 98, axis=0) * 2
+        peaks = X[..., -1]
+        dimmest = np.where(peaks > 0, peaks, np.inf).min(axis=0)
+        self.peak_floor_ = np.where((peaks > 0).mean(axis=0) >= 1 - _MOST_BLANK, dimmest / 2, 0)
+        self.high_peak_ = np.percentile(peaks, 98, axis=0)
         self.usual_brightness_ = X[..., -2].mean(axis=0)
         features = _roots(X)
         self.mean_ = features.mean(axis=0)

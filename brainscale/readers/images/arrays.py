@@ -33,6 +33,10 @@ class StoredArray:
     channels: tuple[str, ...] = ()
     voxel_nm: tuple[float, ...] | None = None
     simulated: bool = False
+    ids: Sequence[str] = ()
+    """Of the cubes, where the file names them."""
+    is_packed: bool = False
+    """Whether reaching a row means reading all the rows before it."""
 
 
 def voxel_in_nm(sizes: Sequence[Any], units: Sequence[Any]) -> tuple[float, ...] | None:

@@ -1,10 +1,10 @@
-"""Folders of TIFF files: one for each cube, each channel, or each channel and section."""
+"""Folders of TIFF files: one for each cube, channel, cube and channel, or channel and section."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import product, takewhile
 
 import numpy as np
 from upath import UPath
@@ -12,7 +12,7 @@ from upath import UPath
 from brainscale import store
 from brainscale.errors import BrainscaleError, listing
 from brainscale.readers.images.arrays import Region, StoredArray
-from brainscale.readers.images.tiff import SUFFIXES, read_tiff
+from brainscale.readers.images.tiff import SUFFIXES, open_tiff, read_tiff
 
 _SEPARATORS = "_-. /"
 _NUMBER_PATTERNS = (
@@ -23,10 +23,11 @@ _NUMBER_PATTERNS = (
     r"(?<=\D)(\d+)$",
     r"^(\d+)[_\-. /]",
 )
+_CUBE_PATTERNS = (r"[_\-. /](\d+)$", r"(?<![0-9])(\d+)(?=[_\-. /])")
 Places = dict[tuple[str, int], str]
 
 
-def tiff_files(folder: UPath) -> list[str]:
+def _tiff_files(folder: UPath) -> list[str]:
     """The TIFF files under a folder, relative to it, with numbers in their natural order."""
     names = [
         name
@@ -42,7 +43,7 @@ def stem(name: str) -> str:
     return re.sub(r"(?i)(\.ome)?\.(tiff?|btf|tf8)$", "", name)
 
 
-def stack_files(first: StoredArray, folder: UPath, names: np.ndarray, axes: str) -> StoredArray:
+def _stack_files(first: StoredArray, folder: UPath, names: np.ndarray, axes: str) -> StoredArray:
     """One array from an array of files that are all like the first. `axes` names the new axes."""
     read = partial(_read_stack, folder, names, first.shape, first.dtype)
     return replace(
@@ -50,23 +51,49 @@ def stack_files(first: StoredArray, folder: UPath, names: np.ndarray, axes: str)
     )
 
 
-def open_folder_volume(folder: UPath, names: list[str], first: StoredArray) -> StoredArray:
+def open_folder(folder: UPath) -> StoredArray:
+    names = _tiff_files(folder)
+    first = open_tiff(folder / names[0])
+    return _open_cubes(folder, names, first) or _open_volume(folder, names, first)
+
+
+def _open_cubes(folder: UPath, names: list[str], first: StoredArray) -> StoredArray | None:
+    """From a file for each cube, or for each cube and channel. None for a volume."""
+    if len(first.shape) >= 4:
+        return replace(_stack_files(first, folder, np.array(names), "N"), ids=names)
+    for places in _readings(names, _CUBE_PATTERNS) if len(first.shape) == 3 and "C" not in first.axes else ():
+        channels, numbers = _grid(places)[0], sorted({number for _, number in places})
+        # Without a number that all the channels share, the digits belong to the proteins' names.
+        if min(len(channels), len(numbers)) > 1 and len(places) >= len(channels) + len(numbers):
+            if gap := next((key for key in product(channels, numbers) if key not in places), None):
+                raise BrainscaleError(
+                    f"{folder} has no file for cube {gap[1]} of the channel {gap[0]}. Restore it."
+                )
+            table = np.array([[places[channel, number] for channel in channels] for number in numbers])
+            cubes = replace(
+                _stack_files(first, folder, table, "NC"), channels=_without_shared_parts(channels)
+            )
+            return replace(cubes, ids=list(map(str, numbers)))
+    return None
+
+
+def _open_volume(folder: UPath, names: list[str], first: StoredArray) -> StoredArray:
     if "C" in first.axes and "Z" not in first.axes:
-        return stack_files(first, folder, np.array(names), "Z")
+        return _stack_files(first, folder, np.array(names), "Z")
     if len(first.shape) > 2:
         channels = _without_shared_parts([stem(name) for name in names])
-        return replace(stack_files(first, folder, np.array(names), "C"), channels=channels)
+        return replace(_stack_files(first, folder, np.array(names), "C"), channels=channels)
     places = _find_sections(folder, names)
     raw_channels, sections = _grid(places)
     table = np.array([[places[channel, section] for section in sections] for channel in raw_channels])
     channels = _without_shared_parts(raw_channels)
-    return replace(stack_files(first, folder, table, "CZ"), channels=channels if all(channels) else ())
+    return replace(_stack_files(first, folder, table, "CZ"), channels=channels if all(channels) else ())
 
 
 def _find_sections(folder: UPath, names: list[str]) -> Places:
     """Split each name into a channel and a section, so that every channel has every section."""
     # Sections are counted from 0 or 1, which tells PSD95 and 03 from PSD and 9503.
-    readings = sorted(_readings(names), key=lambda places: _grid(places)[1][0] > 1)
+    readings = sorted(_readings(names, _NUMBER_PATTERNS), key=lambda places: _grid(places)[1][0] > 1)
     if not readings:
         raise BrainscaleError(
             f"The names in {folder} do not give a channel and a section ({listing(names, 3)}). "
@@ -82,8 +109,8 @@ def _find_sections(folder: UPath, names: list[str]) -> Places:
     )
 
 
-def _readings(names: list[str]) -> Iterator[Places]:
-    for pattern in _NUMBER_PATTERNS:
+def _readings(names: list[str], patterns: Sequence[str]) -> Iterator[Places]:
+    for pattern in patterns:
         matches = {name: re.search(pattern, stem(name), re.IGNORECASE) for name in names}
         places = {
             (found.string[: found.start()] + found.string[found.end() :], int(found[1])): name

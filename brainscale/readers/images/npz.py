@@ -19,8 +19,7 @@ from brainscale.readers.images.zarr_images import VOXEL_KEYS
 SUFFIXES = (".npz", ".npy")
 
 
-def open_numpy(path: UPath) -> tuple[StoredArray, bool]:
-    """The file's images, and whether reaching a row means unpacking all the rows before it."""
+def open_numpy(path: UPath) -> StoredArray:
     extras: dict[str, np.ndarray] = {}
     member, is_packed = None, False
     if path.suffix.lower() == ".npz":
@@ -39,8 +38,8 @@ def open_numpy(path: UPath) -> tuple[StoredArray, bool]:
     channels = tuple(extras["channels"].astype(str).ravel().tolist()) if "channels" in extras else ()
     voxel_nm = next((tuple(extras[key].ravel().tolist()) for key in VOXEL_KEYS if key in extras), None)
     read = partial(_read_rows, path, member)
-    array = StoredArray(str(path), read, shape, dtype.newbyteorder("="), axes, channels, voxel_nm)
-    return array, is_packed or is_fortran
+    dtype, is_packed = dtype.newbyteorder("="), is_packed or is_fortran
+    return StoredArray(str(path), read, shape, dtype, axes, channels, voxel_nm, is_packed=is_packed)
 
 
 def _survey(archive: zipfile.ZipFile, path: UPath) -> tuple[str, dict[str, np.ndarray]]:

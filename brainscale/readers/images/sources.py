@@ -29,7 +29,7 @@ _PACKED_CHUNKS = 8
 def read_volume(source: Source, **options: Any) -> xr.DataArray:
     """Open a volume lazily as (channel, z, y, x). The keywords are those of `ImageOptions`."""
     path = store.existing(source)
-    return _as_volume(_open(path)[0], ImageOptions.checked(options))
+    return _as_volume(_open(path), ImageOptions.checked(options))
 
 
 def read_cubes(
@@ -43,15 +43,13 @@ def read_cubes(
     settings = CubeOptions.checked(options)
     path = store.existing(source)
     table = None if labels is None else read_labels(labels, labelling)
-    array, ids, is_packed = (None, None, False) if _is_our_store(path) else _open(path)
+    array = None if _is_our_store(path) else _open(path)
     if array is None or "N" in (settings.axes or "").upper() + array.axes:
         if positions is not None:
             raise BrainscaleError(
                 f"{source} holds cubes already, and --positions is for a volume. Leave it out."
             )
-        cubes = (
-            _open_our_store(path, settings) if array is None else _as_cubes(array, ids, is_packed, settings)
-        )
+        cubes = _open_our_store(path, settings) if array is None else _as_cubes(array, settings)
         if settings.centre:
             cubes = images.with_centre(cubes, settings.centre)
         return cubes if table is None else attach_labels(cubes, table, partial=labelling.partial_labels)
@@ -65,28 +63,15 @@ def read_cubes(
     return _cut_at(_as_volume(array, settings), places, table, settings, labelling)
 
 
-def _open(path: UPath) -> tuple[StoredArray, np.ndarray | None, bool]:
-    """The array in a file or folder, its cubes' ids if it has any, and whether it is packed."""
+def _open(path: UPath) -> StoredArray:
     name = path.name.lower()
     if name.endswith(npz.SUFFIXES):
-        array, is_packed = npz.open_numpy(path)
-        return array, None, is_packed
+        return npz.open_numpy(path)
     if name.endswith(tiff.SUFFIXES) and not path.is_dir():
-        return tiff.open_tiff(path), None, False
-    if is_zarr(path):
-        return open_zarr_images(path), None, False
+        return tiff.open_tiff(path)
     if path.is_file():
         raise BrainscaleError(f"{path} is not a TIFF, Zarr, npz or npy file. Convert it to OME-TIFF.")
-    names = folders.tiff_files(path)
-    first = tiff.open_tiff(path / names[0])
-    if len(first.shape) < 4:
-        return folders.open_folder_volume(path, names, first), None, False
-    ids = as_ids(names)
-    if pd.Index(ids).has_duplicates:
-        raise BrainscaleError(
-            f"Two files in {path} have the id {ids[pd.Index(ids).duplicated()][0]}. Rename one."
-        )
-    return folders.stack_files(first, path, np.array(names), "N"), ids, False
+    return open_zarr_images(path) if is_zarr(path) else folders.open_folder(path)
 
 
 def _as_volume(array: StoredArray, options: ImageOptions) -> xr.DataArray:
@@ -101,9 +86,10 @@ def _as_volume(array: StoredArray, options: ImageOptions) -> xr.DataArray:
     return volume if used == list(range(len(names))) else volume.isel(channel=used)
 
 
-def _as_cubes(
-    array: StoredArray, ids: np.ndarray | None, is_packed: bool, options: CubeOptions
-) -> xr.Dataset:
+def _as_cubes(array: StoredArray, options: CubeOptions) -> xr.Dataset:
+    ids = as_ids(array.ids) if array.ids else None
+    if ids is not None and len(repeated := ids[pd.Index(ids).duplicated()]):
+        raise BrainscaleError(f"Two cubes in {array.name} have the id {repeated[0]}. Rename one.")
     if options.axes and len(options.axes) == len(array.axes) - 1:  # The axes of each file in a folder.
         options = options.model_copy(update={"axes": "N" + options.axes})
     array = arrange(array, "NCZYX", options)
@@ -113,7 +99,7 @@ def _as_cubes(
     def reader_of(rows: slice) -> Callable[[], np.ndarray]:
         return partial(array.read, (rows, *whole))
 
-    step = images.cubes_per_chunk(array.shape[1:], array.dtype) * (_PACKED_CHUNKS if is_packed else 1)
+    step = images.cubes_per_chunk(array.shape[1:], array.dtype) * (_PACKED_CHUNKS if array.is_packed else 1)
     data = images.lazy_cubes(reader_of, array.shape, array.dtype, step)
     cubes = images.make_cubes(data, names, voxel_nm, ids=ids)
     return cubes if used == list(range(len(names))) else cubes.isel(channel=used)

@@ -1,10 +1,12 @@
 """TIFF, ImageJ and OME-TIFF files, read a region at a time."""
 
+import logging
 import math
 import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 from xml.etree import ElementTree
@@ -96,13 +98,31 @@ def _read_page(tiff: Any, series: Any, number: int, region: Region) -> np.ndarra
     return plane
 
 
+def _keep_complaint(record: logging.LogRecord) -> bool:
+    """tifffile logs a broken file and goes on with the planes that it could read. That must be an error."""
+    complaints = _complaints.get()
+    if complaints is not None and (record.levelno >= logging.ERROR or "missing" in record.getMessage()):
+        complaints.append(record.getMessage())
+    return complaints is None
+
+
+_complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
+logging.getLogger("tifffile").addFilter(_keep_complaint)
+
+
 @contextmanager
 def _opened(path: UPath) -> Iterator[Any]:
+    complaints: list[str] = []
+    token = _complaints.set(complaints)
     try:
         with path.open("rb") as stream, tifffile.TiffFile(stream, name=path.name, _multifile=False) as tiff:
             yield tiff
     except (ValueError, IndexError, RuntimeError, struct.error, zlib.error, ElementTree.ParseError) as error:
         raise damaged(path, error) from None
+    finally:
+        _complaints.reset(token)
+    if complaints:
+        raise damaged(path, complaints[0])
 
 
 def _ome_metadata(tiff: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """OME-Zarr volumes, and users' own Zarr arrays."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def open_zarr_images(path: UPath) -> StoredArray:
                 f"{path} holds {len(arrays)} arrays of 4 or 5 axes. Give the path of the one to use."
             )
         names = next(({"channels": node[key][:]} for key in ("channel", "channels") if key in node), {})
-        return _plain_array(path, arrays[0], names | dict(node.attrs) | dict(arrays[0].attrs))
+        array = _plain_array(path, arrays[0], names | dict(node.attrs) | dict(arrays[0].attrs))
+        return replace(array, ids=list(map(str, node["synapse"][:]))) if "synapse" in node else array
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(path, repr(error)) from None
 
