@@ -12,7 +12,10 @@ from brainscale.atlas.ontology import Ontology
 from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.schema import ATLAS, AXES, UNKNOWN_UNIT, declare
 
-_ANATOMY_ATTRIBUTES = ("layout", "position_unit", "grid_shape", "voxel_mm", "origin_mm", "unit", "simulated")
+_ANATOMY_ATTRIBUTES = (
+    *("layout", "position_unit", "grid_shape", "voxel_mm", "origin_mm"),
+    *("unit", "normalization", "simulated", "credit"),
+)
 
 
 def gene_labels(symbols: Sequence[str], experiments: Sequence[int]) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from brainscale.atlas import anatomy
 from brainscale.cluster import compute
 from brainscale.networks.fitting import Setting, score_fit
 from brainscale.networks.graph import fit_slices, refuse_if_unusable, thresholds
@@ -54,6 +55,7 @@ def search_network_settings(
     score = overall_score(grid)
     row, column = np.unravel_index(score.argmax(), score.shape)
     return grid.assign(declare(GRID, score=score)).assign_attrs(
+        anatomy(atlas).attrs,
         options=chosen.model_dump(mode="json") | thresholds(atlas, chosen),
         simulated=bool(atlas.attrs.get("simulated")),
         rule=RULE,

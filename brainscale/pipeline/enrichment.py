@@ -13,6 +13,7 @@ from brainscale.enrichment.tables import enrichment_table, mapping_table, match_
 from brainscale.errors import listing
 from brainscale.kernels.symbols import describe_dates
 from brainscale.options.enrichment import EnrichmentOptions, EnrichStep
+from brainscale.pipeline.reports import write_report
 from brainscale.pipeline.steps import Findings, produce
 from brainscale.readers.gene_sets import read_gmt, read_orthologues, read_symbol_table
 from brainscale.readers.tables import read_gene_list
@@ -38,6 +39,7 @@ def run(step: EnrichStep) -> Findings:
         store.write_csv(enrichment_table(result), workspace.staged / "enrichment.csv")
         store.write_csv(match_table(result), workspace.staged / "matches.csv")
         store.write_csv(mapping_table(result), workspace.staged / "gene_mapping.csv")
+        write_report(workspace, result, after=step.queries if _is_store(step.queries) else None)
 
     result = store.open_result(produce(step, KIND, write)).compute(scheduler="threads")
     best = enrichment_table(result).sort_values("p", kind="stable").drop_duplicates("gene_set").head(_SHOWN)

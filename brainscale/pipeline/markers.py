@@ -15,9 +15,12 @@ from brainscale.errors import BrainscaleError, listing
 from brainscale.markers import find_markers, marker_maps, similar_genes, tables
 from brainscale.markers.maps import SETS
 from brainscale.options.markers import MarkerOptions, MarkersStep, SimilarStep, TissueOptions
+from brainscale.pipeline.reports import write_marker_figures, write_report
 from brainscale.pipeline.steps import Findings, produce
 from brainscale.readers.annotation import annotate, read_mask, unnamed_regions_note
 from brainscale.readers.tables import read_gene_list
+from brainscale.report.chapters.similar import with_gene_pictures
+from brainscale.report.marker_pictures import with_pictures
 
 _MOST_REGIONS_WITH_VOLUMES = 100
 _MOST_NOTES = 6
@@ -49,7 +52,10 @@ def run_markers(step: MarkersStep) -> Findings:
             **step.options(MarkerOptions),
         )
         result.attrs["notes"] += unnamed_regions_note(atlas)
+        result = with_pictures(atlas, result)
         store.write_dataset(result, workspace.staged / "markers.zarr", "markers")
+        write_report(workspace, result)
+        write_marker_figures(workspace, result)
         _write_tables(result, workspace.staged)
         is_few = result.sizes["region"] <= _MOST_REGIONS_WITH_VOLUMES and atlas.attrs["layout"] == "grid"
         if is_few if step.volumes is None else step.volumes:
@@ -142,7 +148,9 @@ def run_similar(step: SimilarStep) -> Findings:
     def write(workspace: store.Workspace) -> None:
         atlas, genes = _read(step)
         result = similar_genes(atlas, step.gene, genes=genes, **step.options(TissueOptions))
+        result = with_gene_pictures(atlas, result, step)
         store.write_dataset(result, workspace.staged / "similar.zarr", "similar genes")
+        write_report(workspace, result)
         store.write_csv(_similar_table(result), workspace.staged / "similar.csv")
         store.write_csv(tables.left_out_table(result), workspace.staged / "left_out.csv")
 

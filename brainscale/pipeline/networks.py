@@ -1,6 +1,5 @@
 """The `networks` and `network-grid` steps."""
 
-import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -20,6 +19,7 @@ from brainscale.networks.grid_search import grid_table, search_network_settings
 from brainscale.networks.linking import network_map
 from brainscale.networks.preprocess import GENE_STATUS, LOW_VARIANCE, MISSING, RARE
 from brainscale.options.networks import GridOptions, NetworkGridStep, NetworkOptions, NetworksStep, SliceStep
+from brainscale.pipeline.reports import write_report
 from brainscale.pipeline.steps import Findings, produce
 from brainscale.readers.annotation import annotate, unnamed_regions_note
 
@@ -35,6 +35,7 @@ def run(step: NetworksStep) -> Findings:
         networks = find_networks(_atlas(step), checkpoints=workspace.checkpoints, **options)
         store.write_dataset(networks, folder / "networks.zarr", KIND)
         _write_summaries(networks, folder)
+        write_report(workspace, networks)
         if step.nifti and networks.attrs["layout"] == "grid":
             _write_maps(networks, folder / "maps")
 
@@ -56,9 +57,8 @@ def run_grid(step: NetworkGridStep) -> Findings:
         grid = search_network_settings(_atlas(step), checkpoints=workspace.checkpoints, **options)
         store.write_dataset(grid, folder / "grid.zarr", GRID_KIND)
         store.write_csv(grid_table(grid), folder / "grid.csv")
-        image = io.BytesIO()
-        grid_figure(grid).savefig(image, format="png", dpi=150)
-        store.write_whole(folder / "grid.png", image.getvalue())
+        store.write_whole(folder / "grid.png", grid_figure(grid).png())
+        write_report(workspace, grid)
 
     grid = store.open_result(produce(step, GRID_KIND, write))
     return Findings(

@@ -18,6 +18,7 @@ from brainscale.options.synapses import (
     SimulateSynapsesStep,
     SynapseSimulationOptions,
 )
+from brainscale.pipeline.reports import write_report
 from brainscale.pipeline.steps import Findings, produce
 from brainscale.readers.images.sources import read_cubes
 from brainscale.readers.images.tiff import SIMULATED
@@ -38,11 +39,12 @@ def cubes_of(step: CubesStep, **defaults: Any) -> xr.Dataset:
 def write_result(
     workspace: store.Workspace, name: str, result: xr.Dataset, tables: Mapping[str, pd.DataFrame]
 ) -> None:
-    """Write NAME.zarr, the tables, and the lists of cubes to review and of rows left out."""
+    """Write NAME.zarr, the report, the tables, and the lists of cubes to review and of rows left out."""
     store.write_dataset(result, workspace.staged / f"{name}.zarr", workspace.provenance["kind"])
     lists = {prefix: prefixed_table(result, f"{prefix}_") for prefix in ("review", "left_out")}
     for stem, table in {**tables, **{stem: table for stem, table in lists.items() if len(table)}}.items():
         store.write_csv(table, workspace.staged / f"{stem}.csv")
+    write_report(workspace, result)
 
 
 def notes_of(result: xr.Dataset, listed_in: str = "left_out.csv") -> list[str]:

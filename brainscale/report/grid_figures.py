@@ -5,7 +5,8 @@ from itertools import cycle
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
-from matplotlib.figure import Figure
+
+from brainscale.report.style import Figure, origin_of
 
 _PANELS = {
     "error": "Reconstruction error\n(lower is better)",
@@ -40,6 +41,5 @@ def grid_figure(grid: xr.Dataset) -> Figure:
             axes.text(0.5, 0.5, "not defined for this run", ha="center", transform=axes.transAxes)
     key.axis("off")
     key.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False, labelspacing=0.9)
-    simulated = " (simulated data)" if grid.attrs.get("simulated") else ""
-    figure.suptitle(f"Recommended: λ = {sparsity:g}, {ratio:g} genes per network{simulated}")
+    figure.suptitle(f"Recommended: λ = {sparsity:g}, {ratio:g} genes per network{origin_of(grid)}")
     return figure

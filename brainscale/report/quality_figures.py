@@ -1,30 +1,25 @@
 """Pictures of an atlas's quality: expression under the annotation, and coverage."""
 
-import math
-
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from brainscale.atlas import Grid, Ontology
 from brainscale.errors import BrainscaleError
+from brainscale.report.drawing import add_scale_bar
+from brainscale.report.planes import edges, large_regions
+from brainscale.report.style import COLOURS, Figure
 
-# Okabe and Ito's colours, which stay distinct with colour blindness.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
 _MARKERS = "os^D"
 _OUTLINE, _UNMEASURED = "#D55E00", "#CFE6F5"
 # For each plane: the axis that it cuts, the axes that run down and across its picture, and its title.
 _PLANES = ((0, 1, 2, "Coronal"), (2, 1, 0, "Sagittal, front at left"), (1, 0, 2, "Horizontal, front at top"))
 _CUTS = (0.2, 0.4, 0.6, 0.8)
-_MOST_REGIONS = 16
 _MOST_SECTIONS = 4
 _MOST_SPOTS = 50_000
 _MOST_ROWS = 600
@@ -75,7 +70,7 @@ def coverage_figure(quality: xr.Dataset) -> Figure:
     axes[0].set(title="Coverage", xlabel="Slice", ylabel="Genes, best covered first")
     axes[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(correlation):
-        axes[1].hist(np.clip(correlation, -1, 1), bins=np.linspace(-1, 1, 41), color=_COLOURS[0])
+        axes[1].hist(np.clip(correlation, -1, 1), bins=np.linspace(-1, 1, 41), color=COLOURS[0])
         axes[1].set(title="Repeated experiments", xlabel="Pearson correlation", ylabel="Pairs")
     for panel in axes:
         panel.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -84,7 +79,10 @@ def coverage_figure(quality: xr.Dataset) -> Figure:
 
 def _volume_figure(atlas: xr.Dataset, mean: np.ndarray, scale: ScalarMappable) -> Figure:
     grid = Grid.of(atlas)
-    values, regions = grid.volume(mean), grid.volume(_large_regions(atlas))
+    values, regions = (
+        grid.volume(mean),
+        grid.volume(large_regions(Ontology.of(atlas), atlas["region_id"].values)),
+    )
     occupied = np.nonzero(regions if regions.any() else np.ones(grid.shape))
     size = np.multiply(grid.shape, grid.voxel_mm)
     figure = Figure(figsize=(12, 8.5), layout="constrained")
@@ -100,11 +98,11 @@ def _volume_figure(atlas: xr.Dataset, mean: np.ndarray, scale: ScalarMappable) -
                 extent=(0, size[across], size[down], 0),
                 interpolation="nearest",
             )
-            edges = _edges(labels) * (grid.voxel_mm[across], grid.voxel_mm[down])
-            axes.add_collection(LineCollection(list(edges), colors=_OUTLINE, linewidths=0.7))
+            sides = edges(labels) * (grid.voxel_mm[across], grid.voxel_mm[down])
+            axes.add_collection(LineCollection(list(sides), colors=_OUTLINE, linewidths=0.7))
             axes.set(xticks=[], yticks=[])
             axes.set_title(f"{title}: {index}", fontsize=9)
-        _scale_bar(row[0], size[across], "mm")
+        add_scale_bar(row[0], size[across] / 4, "mm")
     handles = [
         Line2D(
             [], [], color=_OUTLINE, label="Borders of large regions" if regions.any() else "No annotation"
@@ -118,10 +116,10 @@ def _volume_figure(atlas: xr.Dataset, mean: np.ndarray, scale: ScalarMappable) -
 def _spot_figure(atlas: xr.Dataset, mean: np.ndarray, scale: ScalarMappable) -> Figure:
     count = min(atlas.sizes["slice"], _MOST_SECTIONS)
     sections = np.linspace(0, atlas.sizes["slice"] - 1, count).round().astype(int)
-    ontology, regions = Ontology.of(atlas), _large_regions(atlas)
+    ontology, regions = Ontology.of(atlas), large_regions(Ontology.of(atlas), atlas["region_id"].values)
     ids = np.unique(regions[regions != 0]).tolist()
     styles = {0: ("#CCCCCC", "o")} | {
-        region: (_COLOURS[n % len(_COLOURS)], _MARKERS[n // len(_COLOURS) % len(_MARKERS)])
+        region: (COLOURS[n % len(COLOURS)], _MARKERS[n // len(COLOURS) % len(_MARKERS)])
         for n, region in enumerate(ids)
     }
     figure = Figure(figsize=(3 + 3 * max(count, 1.5), 8), layout="constrained")
@@ -140,11 +138,11 @@ def _spot_figure(atlas: xr.Dataset, mean: np.ndarray, scale: ScalarMappable) -> 
             axes.set(aspect="equal", xticks=[], yticks=[])
             axes.invert_yaxis()
             axes.margins(0.1)
-        _scale_bar(
-            upper, float(np.ptp(x)), "mm" if atlas.attrs["position_unit"] == "mm" else "position units"
+        add_scale_bar(
+            upper, float(np.ptp(x)) / 4, "mm" if atlas.attrs["position_unit"] == "mm" else "position units"
         )
     if ids:
-        listed = ids[: len(_COLOURS) * len(_MARKERS)]
+        listed = ids[: len(COLOURS) * len(_MARKERS)]
         handles = [Line2D([], [], color=styles[r][0], marker=styles[r][1], linestyle="") for r in listed]
         legend = figure.legend(
             handles, ["region"] * len(listed), loc="outside lower center", ncols=3, frameon=False
@@ -153,48 +151,3 @@ def _spot_figure(atlas: xr.Dataset, mean: np.ndarray, scale: ScalarMappable) -> 
         for text, region in zip(legend.get_texts(), listed, strict=True):
             text.set(text=ontology.acronym(region), parse_math=False)
     return figure
-
-
-def _large_regions(atlas: xr.Dataset) -> np.ndarray:
-    """Region ids merged up the ontology to a few large ones: hundreds of borders would hide the tissue."""
-    ontology = Ontology.of(atlas)
-    ids, inverse, counts = np.unique(atlas["region_id"].values, return_inverse=True, return_counts=True)
-    size = dict.fromkeys(ontology.ids, 0) | dict(zip(ids.tolist(), counts.tolist(), strict=True))
-    children: dict[int, list[int]] = {}
-    for region in reversed(ontology.descendants(0)[1:]):
-        if size[region]:
-            parent = ontology.parent(region)
-            size[parent] = size.get(parent, 0) + size[region]
-            children.setdefault(parent, []).append(region)
-    shown = set(children.pop(0, []))
-    while len(shown) < _MOST_REGIONS and (splittable := shown & children.keys()):
-        shown.update(children.pop(max(splittable, key=lambda region: (size[region], region))))
-    merged = []
-    for region in ids.tolist():
-        while region and region not in shown:
-            region = ontology.parent(region)
-        merged.append(region)
-    return np.array(merged)[inverse].reshape(atlas["region_id"].shape)
-
-
-def _edges(labels: np.ndarray) -> np.ndarray:
-    """The pixel sides between different labels, as `(side, end, xy)`."""
-    padded = np.pad(labels, 1)
-    upright = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1])[:, None, ::-1]
-    level = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1])[:, None, ::-1]
-    return np.concatenate([upright + np.array([[0, 0], [0, 1]]), level + np.array([[0, 0], [1, 0]])])
-
-
-def _scale_bar(axes: Axes, width: float, unit: str) -> None:
-    if width > 0:
-        power = 10.0 ** math.floor(math.log10(width / 4))
-        length = max(step * power for step in (1, 2, 5) if step == 1 or step * power <= width / 4)
-        bar = AnchoredSizeBar(
-            axes.transData,
-            length,
-            f"{length:g} {unit}",
-            "lower left",
-            frameon=False,
-            fontproperties={"size": 8},
-        )
-        axes.add_artist(bar)

@@ -1,9 +1,31 @@
 """What the figures share."""
 
+import io
+
+import xarray as xr
+from matplotlib import figure
+
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+
+
+class Figure(figure.Figure):
+    """A matplotlib figure that a notebook shows although pyplot was never imported."""
+
+    def png(self, dpi: float = 150) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=dpi)
+        return image.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png(dpi=100)
 
 
 def literal(text: str) -> str:
     """Users' text as matplotlib will draw it unchanged: a pair of dollar signs would start a formula."""
     return str(text).replace("$", r"\$")
+
+
+def origin_of(dataset: xr.Dataset) -> str:
+    """Words to add to a title."""
+    return " (simulated data)" if dataset.attrs.get("simulated") else ""

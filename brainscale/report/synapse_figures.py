@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from brainscale.errors import BrainscaleError
-from brainscale.report.style import COLOURS, literal
+from brainscale.report.planes import round_length
+from brainscale.report.style import COLOURS, Figure, literal
 from brainscale.synapses.models import ALONE
 
 _TASKS = {"synapse": "Synapse or not", "type": "Type of synapse"}
@@ -227,8 +227,7 @@ def _frame(axes: Axes, xlabel: str, ylabel: str, title: str = "") -> Axes:
 
 
 def _scale_bar(axes: Axes, longest_nm: float, nm_per_unit: float, colour: str) -> None:
-    decade = 10 ** np.floor(np.log10(longest_nm * 0.9))
-    length = max(step * decade for step in (1, 2, 5) if step * decade <= longest_nm * 0.9)
+    length = round_length(longest_nm * 0.9)
     text = f"{length:g} nm" if length < 1000 else f"{length / 1000:g} µm"
     bar = AnchoredSizeBar(
         axes.transData,

@@ -1,0 +1,205 @@
+// Draws the charts that charts.py describes, as SVG.
+
+// Okabe and Ito's colours, each with a shape of its own.
+const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"];
+const GRID = "#e8ebef";
+const GUIDE = "#9aa3ae";
+const LETTER_WIDTH = 6.8;
+const LONGEST_LABEL = 28;
+
+const shortened = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
+const widthOf = (labels) => LETTER_WIDTH * Math.max(0, ...labels.map((label) => shortened(label).length));
+const label = (x, y, text, anchor, more = {}) =>
+  svg("text", { x, y, "text-anchor": anchor, "dominant-baseline": "central", ...more }, text);
+const turned = (x, y, text, anchor, angle, more = {}) =>
+  label(x, y, text, anchor, { transform: `rotate(${angle} ${x} ${y})`, ...more });
+const rule = (x1, y1, x2, y2, stroke, more = {}) => svg("line", { x1, y1, x2, y2, stroke, ...more });
+const colourOf = (style) => COLOURS[style % COLOURS.length];
+
+function markerPath(style, x, y, r) {
+  const [s, t] = [r * 0.9, r * 1.25];
+  return [
+    `M${x - r},${y}a${r},${r} 0 1 0 ${2 * r},0a${r},${r} 0 1 0 ${-2 * r},0`,
+    `M${x - s},${y - s}h${2 * s}v${2 * s}h${-2 * s}z`,
+    `M${x},${y - t}l${t},${2 * r}h${-2 * t}z`,
+    `M${x},${y - t}l${t},${t}l${-t},${t}l${-t},${-t}z`,
+  ][style % 4];
+}
+
+function markers(style, points, { hollow = false, radius = 3.2, colour = colourOf(style), title } = {}) {
+  const d = points.map(([x, y]) => markerPath(style, x, y, radius)).join("");
+  const paint = { d, fill: hollow ? "white" : colour, stroke: colour, "stroke-width": radius > 2 ? 1.3 : 0 };
+  return svg("path", paint, title && svg("title", {}, title));
+}
+
+function legend(series) {
+  const entry = (text, style, options) =>
+    html("span", {}, svg("svg", { width: 11, height: 11 }, markers(style, [[5.5, 5.5]], options)), text);
+  const hasHeldout = series.some(({ heldout }) => heldout?.some(known));
+  return html(
+    "div",
+    { class: "legend" },
+    series.map((one, index) => one.label && entry(one.label, one.style ?? index)),
+    hasHeldout && [entry("fitted", 0, { colour: "#5a6472" }), entry("held out", 0, { colour: "#5a6472", hollow: true })],
+  );
+}
+
+function extent(lists, isLog) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const list of lists) {
+    for (const value of list ?? []) {
+      if (known(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+    }
+  }
+  if (low > high) return [0, 1];
+  if (isLog) return [low / 1.2, high * 1.2];
+  const margin = high - low > 1e-6 * Math.abs(high) ? 0.06 * (high - low) : 0.05 * Math.abs(high) || 0.5;
+  return [low - margin, high + margin];
+}
+
+function axis([low, high], from, to, kind = "linear") {
+  const warp = kind === "log" ? Math.log10 : (value) => value;
+  const place = (value) => from + ((to - from) * (warp(value) - warp(low))) / (warp(high) - warp(low));
+  const rough = (warp(high) - warp(low)) / Math.max(3, Math.min(7, Math.abs(to - from) / 42));
+  const power = 10 ** Math.floor(Math.log10(rough));
+  let step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
+  if (kind !== "linear") step = Math.max(1, step);
+  const first = Math.ceil(warp(low) / step - 1e-9);
+  const ticks = range(Math.floor(warp(high) / step + 1e-9) - first + 1).map((index) => (first + index) * step);
+  place.ticks = ticks.map((tick) => Number((kind === "log" ? 10 ** tick : tick).toPrecision(8)));
+  return place;
+}
+
+function tickText(value) {
+  const text = value && Math.abs(value) < 1e-4 ? value.toExponential() : String(value);
+  return text.replace(/^-/, "−");
+}
+
+function frame(chart, width, height, above, ...marks) {
+  const name = chart.title || chart.y_label || chart.label;
+  const drawing = svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": name }, marks);
+  return html("figure", { class: "chart", style: { width: `${width}px` } }, chart.title && html("h4", {}, chart.title), above, drawing);
+}
+
+function linesChart(chart, width) {
+  const xRange = chart.x_range ?? extent(chart.series.map((one) => one.x), chart.x_scale === "log");
+  const yRange = chart.y_range ?? extent([...chart.series.flatMap((one) => [one.values, one.heldout]), chart.level?.slice(0, 1)]);
+  const [left, top] = [60, 10];
+  let [right, bottom] = [width - 10, top + Math.min(260, width * 0.62)];
+  if (chart.is_map) {
+    const scale = Math.min(680 / xRange[1], 520 / yRange[1]);
+    [right, bottom] = [left + scale * xRange[1], top + scale * yRange[1]];
+  }
+  const x = axis(xRange, left, right, chart.x_scale);
+  const y = chart.is_map ? axis(yRange, top, bottom) : axis(yRange, bottom, top);
+  const count = chart.series.reduce((sum, one) => sum + one.x.length, 0);
+  const radius = count > 2000 ? 1.4 : count > 40 ? 2.2 : 3.2;
+
+  function curve(one, values, style, hollow) {
+    const shown = range(values?.length ?? 0).filter((at) => known(values[at]) && known(one.x[at]));
+    const points = shown.map((at) => [x(one.x[at]), y(values[at])]);
+    const dashes = hollow ? "4 3" : chart.markers ? null : [null, "7 3", "2 2"][chart.series.indexOf(one) % 3];
+    const stroke = { fill: "none", stroke: colourOf(style), "stroke-width": 1.7, "stroke-dasharray": dashes };
+    return [
+      chart.lines && svg("polyline", { points: points.join(" "), ...stroke }),
+      chart.markers && markers(style, points, { hollow, radius }),
+    ];
+  }
+
+  function named([atX, atY, text]) {
+    const side = x(atX) > (left + right) / 2 ? -1 : 1;
+    const lift = chart.x_scale === "log" ? 14 : 0;
+    return [
+      svg("circle", { cx: x(atX), cy: y(atY), r: text ? 4 : 8, fill: "none", stroke: "#1d2430" }),
+      label(x(atX) + 9 * side, y(atY) + lift, shortened(text), side < 0 ? "end" : "start", { class: "strong" }),
+    ];
+  }
+
+  return frame(
+    chart, right + 10, bottom + 42, legend(chart.series),
+    y.ticks.map((tick) => [rule(left, y(tick), right, y(tick), GRID), label(left - 5, y(tick), tickText(tick), "end")]),
+    x.ticks.map((tick) => [rule(x(tick), bottom, x(tick), bottom + 4, GUIDE), label(x(tick), bottom + 13, tickText(tick), "middle")]),
+    rule(left, bottom, right, bottom, GUIDE),
+    label((left + right) / 2, bottom + 32, chart.x_label, "middle"),
+    turned(6, (top + bottom) / 2, chart.y_label, "middle", -90),
+    chart.diagonal && rule(left, bottom, right, top, GUIDE, { "stroke-dasharray": "2 3" }),
+    chart.level && [
+      rule(left, y(chart.level[0]), right, y(chart.level[0]), GUIDE),
+      label(right, y(chart.level[0]) - 8, chart.level[1], "end"),
+    ],
+    chart.series.map((one, index) => [curve(one, one.heldout, one.style ?? index, true), curve(one, one.values, one.style ?? index, false)]),
+    chart.named.map(named),
+  );
+}
+
+function dotsChart(chart, width, pitch = 13 + 6 * chart.series.length) {
+  const [left, top] = [widthOf(chart.rows) + 14, 22];
+  const right = Math.max(left + 120, width - widthOf(chart.row_notes) - 14);
+  const bottom = top + pitch * chart.rows.length;
+  const x = axis(chart.x_range ?? extent(chart.series.flatMap((one) => [one.values, one.low, one.high])), left, right);
+
+  function marks(one, index, row) {
+    const y = top + pitch * (row + 0.5) + (index - (chart.series.length - 1) / 2) * Math.min(7, pitch / 4);
+    const [style, value, heldout] = [one.style ?? index, one.values[row], one.heldout?.[row]];
+    const [from, to] = one.low ? [one.low[row], one.high[row]] : [value, heldout];
+    const title = `${chart.rows[row]} ${one.label}: ${format("score", value)}${known(heldout) ? `, held out ${format("score", heldout)}` : ""}`;
+    return [
+      known(from) && known(to) && rule(x(from), y, x(to), y, colourOf(style)),
+      known(value) && markers(style, [[x(value), y]], { title }),
+      known(heldout) && markers(style, [[x(heldout), y]], { hollow: true, title }),
+    ];
+  }
+
+  return frame(
+    chart, right + widthOf(chart.row_notes) + 14, bottom + 22, legend(chart.series),
+    chart.rows.map((_, row) => row % 2 === 0 && svg("rect", { x: left, y: top + pitch * row, width: right - left, height: pitch, fill: "#f5f6f8" })),
+    x.ticks.map((tick) => [rule(x(tick), top, x(tick), bottom, "#dfe3e8"), [top - 10, bottom + 11].map((y) => label(x(tick), y, tickText(tick), "middle"))]),
+    chart.rows.map((name, row) => [
+      label(left - 8, top + pitch * (row + 0.5), shortened(name), "end", { class: "strong" }),
+      label(right + 8, top + pitch * (row + 0.5), shortened(chart.row_notes[row] ?? ""), "start", { class: "gene" }),
+      chart.series.map((one, index) => marks(one, index, row)),
+    ]),
+  );
+}
+
+function heatChart(chart, width) {
+  const [left, top] = [widthOf(chart.rows) + (chart.y_label ? 30 : 10), 4];
+  const columns = chart.columns.length;
+  const pitch = Math.max(11, Math.min(chart.texts.length ? 56 : 30, Math.floor((width - left) / columns)));
+  const [right, bottom] = [left + pitch * columns, top + pitch * chart.rows.length];
+  const font = { "font-size": Math.min(12, pitch - 1), class: "strong" };
+  const angle = pitch < 20 ? -90 : -45;
+  const depth = widthOf(chart.columns) * (pitch < 20 ? 0.95 : 0.75) + 14;
+
+  function cell(value, index) {
+    const [row, column] = [Math.floor(index / columns), index % columns];
+    const [x, y, share] = [left + pitch * column, top + pitch * row, value / chart.top];
+    const title = svg("title", {}, `${chart.rows[row]}, ${chart.columns[column]}: ${format("score", value)}`);
+    return [
+      svg("rect", { x, y, width: pitch, height: pitch, fill: known(value) ? cssColour("blues", share) : "#ccc", "shape-rendering": "crispEdges" }, title),
+      chart.texts[index] && label(x + pitch / 2, y + pitch / 2, chart.texts[index], "middle", { class: share > 0.55 ? "light" : "strong" }),
+    ];
+  }
+
+  return frame(
+    chart, Math.max(right + 4, 250), bottom + depth + 20,
+    html("div", { class: "key" }, chart.label, colourKey("blues", 0, chart.top)),
+    Array.from(chart.values, cell),
+    chart.rows.map((name, row) => label(left - 6, top + pitch * (row + 0.5), shortened(name), "end", font)),
+    chart.columns.map((name, column) => turned(left + pitch * (column + 0.5), bottom + 8, shortened(name), "end", angle, font)),
+    label((left + right) / 2, bottom + depth + 8, chart.x_label, "middle"),
+    turned(6, (top + bottom) / 2, chart.y_label, "middle", -90),
+  );
+}
+
+function chartRow(charts, total = 1220) {
+  const across = Math.min(3, charts.length);
+  const width = Math.floor((total - 24 * (across - 1)) / across);
+  const pitch = 13 + 6 * Math.max(...charts.map((chart) => chart.series?.length ?? 0));
+  const draw = {
+    Lines: (chart) => linesChart(chart, Math.min(width, 440)),
+    Dots: (chart) => dotsChart(chart, Math.min(width, 600), pitch),
+    Heat: (chart) => heatChart(chart, width),
+  };
+  return html("div", { class: "charts" }, charts.map((chart) => draw[chart.type](chart)));
+}

@@ -1,0 +1,60 @@
+// Elements and numbers. Text only ever enters the page as text nodes, never as markup.
+
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "style") Object.assign(node.style, value);
+    else if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value != null) node.setAttribute(name, value);
+  }
+  return fill(node, children);
+}
+
+function fill(node, ...children) {
+  node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const range = (count) => Array.from({ length: count }, (_, index) => index);
+const known = (value) => value != null && !Number.isNaN(value);
+const separated = (nodes, separator = ", ") => nodes.flatMap((node, index) => (index ? [separator, node] : [node]));
+const small = (...children) => html("p", { class: "small" }, children);
+const linkButton = (label, onclick) => html("button", { class: "link", onclick }, label);
+
+function searchBox(label, onchange) {
+  const oninput = (event) => onchange(event.target.value.trim().toLowerCase());
+  return html("input", { type: "search", placeholder: label, "aria-label": label, oninput });
+}
+
+// Scrolls a list alone: scrollIntoView would move the page too.
+function reveal(list, item) {
+  if (!item) return;
+  const above = item.offsetTop < list.scrollTop;
+  const below = item.offsetTop + item.offsetHeight > list.scrollTop + list.clientHeight;
+  if (above || below) list.scrollTop = item.offsetTop - list.clientHeight / 3;
+}
+
+const FORMATS = {
+  count: (value) => Math.round(value).toLocaleString("en-US"),
+  // A score just under 1 is not rounded up to it.
+  score: (value) => (value < 1 - 1e-9 ? Math.min(value, 0.999) : value).toFixed(3),
+  p: (value) => (value === 0 ? "< 1e-300" : value < 0.001 ? value.toExponential(1) : value.toPrecision(2)),
+  number(value) {
+    const size = Math.abs(value);
+    if (size === Infinity) return "∞";
+    return size && (size < 1e-3 || size >= 1e6) ? value.toExponential(1) : String(Number(value.toPrecision(3)));
+  },
+};
+const format = (form, value) => (known(value) ? FORMATS[form](value).replace(/^-/, "−") : "–");
+const counted = (count, noun) => `${format("count", count)} ${noun}${count === 1 ? "" : "s"}`;
+
+function geneName(chapter, name) {
+  const experiment = chapter.experiments.get(name);
+  if (!experiment) return html("span", { class: "gene" }, name);
+  const href = `https://mouse.brain-map.org/experiment/show/${Number(experiment)}`;
+  const title = "Open this experiment's images at the Allen Institute";
+  return html("a", { class: "gene", href, title, target: "_blank", rel: "noopener noreferrer" }, name);
+}

@@ -1,0 +1,155 @@
+// Draws pictures on the sheets that planes.py lays out.
+
+// Magma, and ColorBrewer's RdBu and Blues: all keep their order with colour blindness.
+const RAMPS = {
+  magma: ["000004", "1d1147", "51127c", "832681", "b73779", "e75263", "fc8961", "fec488", "fcfdbf"],
+  signed: ["053061", "2166ac", "4393c3", "92c5de", "d1e5f0", "f2f2f2", "fddbc7", "f4a582", "d6604d", "b2182b", "67001f"],
+  blues: ["f7fbff", "deebf7", "c6dbef", "9ecae1", "6baed6", "4292c6", "2171b5", "08519c", "08306b"],
+};
+const NO_VALUE = [205, 209, 214];
+const MOST_NAMED_BARS = 80;
+
+function colourAt(ramp, share) {
+  const stops = RAMPS[ramp];
+  const at = Math.max(0, Math.min(1, share)) * (stops.length - 1);
+  const index = Math.min(Math.floor(at), stops.length - 2);
+  const channel = (stop, offset) => parseInt(stops[stop].slice(offset, offset + 2), 16);
+  return [0, 2, 4].map((offset) => Math.round(channel(index, offset) * (index + 1 - at) + channel(index + 1, offset) * (at - index)));
+}
+
+const cssColour = (ramp, share) => `rgb(${colourAt(ramp, share)})`;
+
+function colourKey(ramp, low, high) {
+  const background = `linear-gradient(to right, ${RAMPS[ramp].map((stop) => `#${stop}`)})`;
+  return [html("span", {}, format("number", low)), html("span", { class: "ramp", style: { background } }), html("span", {}, format("number", high))];
+}
+
+function pictureAt(sheet, shades, limits, number) {
+  const [low, high] = limits.subarray(2 * number, 2 * number + 2);
+  const own = shades.subarray(number * sheet.size, (number + 1) * sheet.size);
+  const valueAt = (cell) => (own[cell] ? low + ((high - low) * (own[cell] - 1)) / (sheet.shades - 1) : null);
+  return { shades: own, low, high, valueAt, ramp: low < 0 ? "signed" : "magma" };
+}
+
+// `colourOfPixel` gives [red, green, blue], or nothing for a clear pixel.
+function raster(rows, columns, colourOfPixel) {
+  const canvas = html("canvas", { width: columns, height: rows });
+  const image = new ImageData(columns, rows);
+  for (let pixel = 0; pixel < rows * columns; pixel++) {
+    const colour = colourOfPixel(pixel);
+    if (!colour) continue;
+    for (let channel = 0; channel < 3; channel++) image.data[4 * pixel + channel] = colour[channel];
+    image.data[4 * pixel + 3] = 255;
+  }
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  return canvas;
+}
+
+function overlay(rows, columns, ...marks) {
+  return svg("svg", { viewBox: `0 0 ${columns} ${rows}`, preserveAspectRatio: "none" }, marks);
+}
+
+// The pixel sides between different labels.
+function borders({ cells, shape: [rows, columns] }, labelOfCell) {
+  const at = (row, column) => labelOfCell(row < 0 || column < 0 || row >= rows || column >= columns ? -1 : cells[row * columns + column]);
+  let path = "";
+  for (let row = 0; row <= rows; row++) {
+    for (let column = 0; column <= columns; column++) {
+      const own = at(row, column);
+      if (own !== at(row, column - 1)) path += `M${column},${row}v1`;
+      if (own !== at(row - 1, column)) path += `M${column},${row}h1`;
+    }
+  }
+  return path;
+}
+
+function planeView(sheet, plane, picture, { outline, regions, plain, onpoint }) {
+  const [rows, columns] = plane.shape;
+  const palette = [NO_VALUE, ...range(sheet.shades).map((shade) => colourAt(picture.ramp, shade / (sheet.shades - 1)))];
+  const canvas = raster(rows, columns, (pixel) => plane.cells[pixel] >= 0 && palette[picture.shades[plane.cells[pixel]]]);
+  const isDark = picture.ramp === "magma";
+  const line = (d, stroke, width, opacity = 1) => svg("path", { d, stroke, "stroke-width": width, opacity });
+  const edge = outline && borders(plane, (cell) => outline[cell] ?? 0);
+  const marks = overlay(
+    rows, columns,
+    !isDark && line(borders(plane, (cell) => cell >= 0), GUIDE, 1),
+    regions && line(borders(plane, (cell) => regions[cell] ?? -1), isDark ? "white" : "black", 1, 0.45),
+    outline && [isDark && line(edge, "#00343a", plain ? 2 : 3, 0.6), line(edge, isDark ? "#3ee6f0" : "black", plain ? 1 : 1.5)],
+  );
+  canvas.addEventListener("pointermove", ({ offsetX, offsetY }) => {
+    const [row, column] = [(offsetY / canvas.clientHeight) * rows, (offsetX / canvas.clientWidth) * columns].map(Math.floor);
+    onpoint(plane.cells[row * columns + column] ?? -1);
+  });
+  canvas.addEventListener("pointerleave", () => onpoint(-1));
+  return html("div", { class: "frame", role: "img", "aria-label": plane.title || "Map", style: { aspectRatio: plane.size[1] / plane.size[0] } }, canvas, marks);
+}
+
+function barsView(sheet, picture, { outline, plain, width = 880 }) {
+  const isNamed = !plain && sheet.size <= MOST_NAMED_BARS;
+  const [left, top, bottom] = plain ? [0, 0, width * 0.3] : [50, 8, 170];
+  const y = axis([picture.low, picture.high], bottom, top);
+  const pitch = (width - left) / sheet.size;
+  const font = Math.min(11, pitch * 1.05);
+  const bars = sheet.bars.map((name, cell) => {
+    const value = picture.valueAt(cell);
+    const [x, isOwn] = [left + pitch * cell, outline?.[cell]];
+    const shape = { x, width: pitch * 0.85, y: Math.min(y(0), y(value ?? 0)), height: Math.abs(y(value ?? 0) - y(0)) };
+    const colour = outline && !isOwn ? "#b4bcc6" : COLOURS[0];
+    return [
+      svg("rect", { ...shape, fill: colour }, svg("title", {}, `${name}: ${format("number", value)}`)),
+      isOwn > 0 && svg("rect", { x, width: pitch * 0.85, y: bottom + 1, height: 3, fill: "black" }),
+      isNamed && turned(x + pitch * 0.42, bottom + 8, shortened(name), "end", -90, { "font-size": font, "font-weight": isOwn ? 700 : null }),
+    ];
+  });
+  const ticks = plain ? [] : y.ticks.map((tick) => [rule(left, y(tick), width, y(tick), GRID), label(left - 5, y(tick), tickText(tick), "end")]);
+  const height = bottom + 8 + (isNamed ? (widthOf(sheet.bars) * font) / 13 : 0);
+  return svg("svg", { class: "bars", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "A bar for each row" }, ticks, bars);
+}
+
+// Options: `outline` and `regions` by cell, `describe(cell)` for the pointer, `plain` for a thumbnail.
+function sheetView(sheet, picture, options = {}) {
+  if (!sheet.planes.length) return barsView(sheet, picture, options);
+  const pointed = html("span", { class: "pointed" });
+  const onpoint = (cell) =>
+    fill(pointed, cell >= 0 && separated([format("number", picture.valueAt(cell)), options.describe?.(cell)].filter(Boolean), " · "));
+  const widths = sheet.planes.map((plane) => plane.size[1]);
+  const tallest = Math.max(...sheet.planes.map((plane) => plane.size[0]));
+  const across = widths.length <= 4 ? widths.reduce((sum, width) => sum + width) : 4 * Math.max(...widths);
+  const percent = (length) => `${(99.9 * length) / across}%`;
+  const planes = sheet.planes.map((plane) =>
+    html(
+      "figure",
+      { class: "plane", style: { width: percent(plane.size[1]) } },
+      !options.plain && plane.title && html("figcaption", {}, plane.title),
+      planeView(sheet, plane, picture, { ...options, onpoint }),
+    ),
+  );
+  const [length, unit] = sheet.scale;
+  const key = html(
+    "div",
+    { class: "key" },
+    html("span", { class: "ruler", style: { width: percent(length) } }),
+    html("span", {}, `${length} ${unit}`),
+    html("span", { class: "gap" }),
+    colourKey(picture.ramp, picture.low, picture.high),
+  );
+  const maxWidth = `${((options.height ?? 380) * across) / tallest}px`;
+  return html(
+    "div",
+    { class: "sheet", style: { maxWidth } },
+    html("div", { class: "planes" }, planes),
+    (options.keyed ?? !options.plain) && key,
+    !options.plain && html("div", { class: "key" }, pointed),
+  );
+}
+
+function galleryView(chapter, data) {
+  const entry = (gene, number) =>
+    html(
+      "div",
+      {},
+      html("h4", {}, geneName(chapter, gene), ` · ${data.captions[number]}`),
+      sheetView(data.sheet, pictureAt(data.sheet, data.picture, data.picture_limits, number), { plain: true, keyed: true, height: 240 }),
+    );
+  return html("div", { class: "gallery" }, data.genes.map(entry));
+}

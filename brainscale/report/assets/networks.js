@@ -1,0 +1,182 @@
+// The networks explorer: step through slices, look at one network, or follow a gene.
+
+const MOST_SUGGESTIONS = 12;
+const THOUSANDTHS = 1000;
+
+function geneSearch(chapter, data, onchange) {
+  const found = html("div", { class: "found", "aria-live": "polite" });
+  const names = data.genes.map((name) => name.toLowerCase());
+
+  // The entries of a gene in the networks' lists, by network.
+  function entriesOf(gene) {
+    const entries = new Map();
+    let row = 0;
+    for (let at = data.member.indexOf(gene); at >= 0; at = data.member.indexOf(gene, at + 1)) {
+      while (data.starts[row + 1] <= at) row++;
+      entries.set(row, at);
+    }
+    return entries;
+  }
+
+  function show(gene, candidates) {
+    const entries = entriesOf(gene);
+    const rows = [...entries.keys()].sort((a, b) => data.weight[entries.get(b)] - data.weight[entries.get(a)] || data.cosine[entries.get(b)] - data.cosine[entries.get(a)]);
+    const each = (name) => rows.map((row) => data.networks[row][name]);
+    const columns = [
+      column("Network", "key", each("network")),
+      column("Slice", "count", each("slice")),
+      ...["Weight", "Cosine"].map((name) => column(name, "score", rows.map((row) => data[name.toLowerCase()][entries.get(row)] / THOUSANDTHS))),
+      column("Regions", "text", each("regions")),
+      column("Top genes", "text", each("top")),
+    ];
+    const leftOut = data.statuses.slice(1).map((reason, index) => {
+      const slices = data.slices.filter((slice) => slice.status[gene] === index + 1).map((slice) => slice.number);
+      return slices.length > 0 && small(`Left out of slice${slices.length > 1 ? "s" : ""} ${slices.join(", ")}: ${reason}.`);
+    });
+    const chips = candidates.map((other) =>
+      html("button", { class: "chip gene", "aria-pressed": other === gene, onclick: () => show(other, candidates) }, data.genes[other]),
+    );
+    fill(
+      found,
+      candidates.length > 1 && html("div", { class: "bar" }, chips),
+      html("p", {}, geneName(chapter, data.genes[gene]), ` is in ${counted(rows.length, "network")}.`),
+      rows.length > 0 && tableView(chapter, { columns, page: 5 }),
+      leftOut,
+    );
+    onchange(entries);
+  }
+
+  const box = searchBox("Search for a gene", (text) => {
+    const rank = (gene) => (names[gene] === text ? 0 : names[gene].startsWith(text) ? 1 : 2);
+    const matching = text ? range(names.length).filter((gene) => names[gene].includes(text)) : [];
+    const candidates = matching.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SUGGESTIONS);
+    if (candidates.length) return show(candidates[0], candidates);
+    fill(found, text && html("p", {}, "No gene has this name."));
+    onchange(null);
+  });
+  return { box, found };
+}
+
+function networkDetail(chapter, data, row, slice) {
+  const network = data.networks[row];
+  const open = (name) => linkButton(name, () => openChapter(chapter.index, name));
+  const ownCount = data.slices.at(-1).networks.at(-1) + 1;
+  const wideView = (at, options) => sheetView(data.wide.sheet, pictureAt(data.wide.sheet, data.wide.pictures.shades, data.wide.pictures.limits, at - ownCount), options);
+  const entries = (name) => data[name].subarray(data.starts[row], data.starts[row + 1]);
+  const columns = [
+    column("Gene", "gene", Array.from(entries("member"), (gene) => data.genes[gene])),
+    ...["Weight", "Cosine"].map((name) => column(name, "score", Array.from(entries(name.toLowerCase()), (value) => value / THOUSANDTHS))),
+  ];
+  const parts = data.networks.filter((part) => part.wide === network.network);
+  const whole = data.networks.findIndex((other) => other.network === network.wide);
+  const describe = (cell) => data.regionNames[slice.region[cell]];
+  const hasBorders = slice.sheet.planes.length > 0 && slice.large.some((region) => region > 0);
+
+  return [
+    html("h3", {}, network.network, " ", html("small", {}, network.regions)),
+    row < ownCount
+      ? [
+          small(
+            `${counted(network.genes, "gene")}. `,
+            known(network.stability) && `Stability ${format("score", network.stability)} of the map, and ${format("score", network.geneStability)} of the genes.`,
+          ),
+          sheetView(slice.sheet, slicePicture(slice, row), { regions: hasBorders && slice.large, describe, width: 640 }),
+          hasBorders && small("Lines are the borders of large regions. Point at the map for a region's name."),
+        ]
+      : [
+          small(`${counted(network.genes, "gene")}, through ${counted(network.slices, "slice")}. Coherence ${format("score", network.coherence)}.`),
+          wideView(row, { width: 640 }),
+          small(`${data.wide.sheet.description}. Its parts: `, separated(parts.map((part) => open(part.network)))),
+        ],
+    enrichmentView(chapter, data.enrichments, network.network),
+    html(
+      "div",
+      { class: "pair" },
+      html("div", { class: "genes" }, html("h4", {}, "Genes, heaviest first"), tableView(chapter, { columns, page: 10 })),
+      whole >= 0 && html(
+        "div",
+        { class: "whole" },
+        html("h4", {}, "Part of ", open(network.wide), `, through ${counted(data.networks[whole].slices, "slice")}`),
+        wideView(whole, { plain: true, height: 200 }),
+      ),
+    ),
+  ];
+}
+
+const slicePicture = (slice, row) => pictureAt(slice.sheet, slice.pictures.shades, slice.pictures.limits, slice.networks.indexOf(row));
+
+function networksView(chapter, data) {
+  const { slices, networks } = data;
+  const [cards, detail, title] = [html("div", { class: "cards" }), html("div", { class: "detail" }), html("output")];
+  let [index, current, holders] = [-1, -1, null];
+
+  function markCards() {
+    slices[index].networks.forEach((row, at) => {
+      cards.children[at].setAttribute("aria-pressed", row === current || networks[row].wide === networks[current].network);
+      cards.children[at].classList.toggle("faded", Boolean(holders) && !holders.has(row));
+    });
+  }
+
+  function showSlice(to) {
+    const slice = slices[(index = to)];
+    const card = (row) =>
+      html(
+        "button",
+        { class: "card", onclick: () => remember(chapter, choose(row)) },
+        sheetView(slice.sheet, slicePicture(slice, row), { plain: true, width: 240 }),
+        html("span", {}, html("b", {}, networks[row].network), " ", networks[row].regions),
+        html("span", { class: "gene" }, networks[row].top),
+      );
+    fill(cards, slice.networks.map(card));
+    const facts = [
+      slice.name && slice.name !== String(slice.number) && slices.length > 1 && slice.name,
+      known(slice.depth) && `${format("number", slice.depth)} mm from the front`,
+      counted(slice.networks.length, "network"),
+      counted(slice.genes, "gene"),
+      counted(slice.voxels, data.noun),
+    ];
+    fill(title, separated([slices.length > 1 && html("b", {}, `Slice ${slice.number}`), ...facts].filter(Boolean), " · "));
+    [slider.value, back.disabled, forth.disabled] = [to, to === 0, to === slices.length - 1];
+    slider.setAttribute("aria-valuetext", `Slice ${slice.number}`);
+  }
+
+  function choose(row) {
+    const { slice, network } = networks[(current = row)];
+    const holds = ({ networks: rows }) => rows.some((part) => part === row || networks[part].wide === network);
+    if (index < 0 || !holds(slices[index])) {
+      const holding = range(slices.length).filter((at) => (known(slice) ? slices[at].number === slice : holds(slices[at])));
+      showSlice(holding[Math.floor(holding.length / 2)]);
+    }
+    markCards();
+    reveal(cards, cards.querySelector("[aria-pressed=true]"));
+    fill(detail, networkDetail(chapter, data, row, slices[index]));
+    return network;
+  }
+
+  // Stepping stays with the same brain-wide network, or else with the searched gene, where it can.
+  function step(to) {
+    const [rows, wide] = [slices[to].networks, networks[current].wide ?? networks[current].network];
+    const held = rows.filter((row) => holders?.has(row)).sort((a, b) => data.weight[holders.get(b)] - data.weight[holders.get(a)]);
+    const candidates = held.length ? held : rows;
+    showSlice(to);
+    remember(chapter, choose(candidates.find((row) => wide && networks[row].wide === wide) ?? candidates[0]));
+  }
+
+  const slider = html("input", { type: "range", min: 0, max: slices.length - 1, "aria-label": "Slice", oninput: () => step(Number(slider.value)) });
+  const back = html("button", { class: "step", "aria-label": "Previous slice", onclick: () => step(index - 1) }, "‹");
+  const forth = html("button", { class: "step", "aria-label": "Next slice", onclick: () => step(index + 1) }, "›");
+  const search = geneSearch(chapter, data, (entries) => {
+    holders = entries;
+    markCards();
+  });
+  chapter.select = (key) => {
+    const row = networks.findIndex((network) => network.network === key);
+    if (row >= 0) choose(row);
+  };
+  choose(slices[Math.floor(slices.length / 2)].networks[0]);
+  return [
+    html("div", { class: "bar stepper" }, slices.length > 1 && [back, slider, forth], title, search.box),
+    search.found,
+    html("div", { class: "explorer networks" }, cards, detail),
+  ];
+}

@@ -1,0 +1,178 @@
+// The markers explorer: a searchable tree of regions, and one region in detail.
+
+const VIEW_ORDER = ["panel", "fitting", "lasso", "shared", "localization", "eigen"];
+const OPEN_ROWS = 40;
+
+function regionTree(data, onchoose) {
+  const { regions } = data;
+  const children = [...regions, null].map(() => []);
+  regions.forEach((region, row) => children.at(region.parent).push(row));
+  const listedScores = (region) => region.scores[data.listed.toLowerCase()] ?? [];
+  const isValidated = regions.some((region) => known(listedScores(region)[1]));
+  const genesOf = (region) => [...region.panel.map(({ gene }) => gene), ...Object.values(region.top).flatMap((top) => top.map(([gene]) => gene))];
+  const open = new Set(regions.length <= OPEN_ROWS ? range(regions.length) : []);
+  const list = html("div", { class: "tree" });
+  let [wanted, current] = ["", -1];
+
+  function branch(row, depth, remark) {
+    const region = regions[row];
+    const toggle = () => {
+      if (!open.delete(row)) open.add(row);
+      draw();
+    };
+    const twist = !wanted && children[row].length
+      ? html("button", { class: "twist", "aria-label": `Parts of ${region.label}`, "aria-expanded": open.has(row), onclick: toggle }, open.has(row) ? "▾" : "▸")
+      : html("span", { class: "twist" });
+    const leaf = html(
+      "button",
+      { class: "leaf", title: region.name || region.label, onclick: () => onchoose(row) },
+      html("b", {}, region.label),
+      html("span", { class: "name" }, remark ?? (region.name !== region.label && region.name)),
+      html("span", { class: "figure" }, format("score", listedScores(region)[Number(isValidated)])),
+    );
+    return html("div", { class: "branch", "data-row": row, "aria-current": row === current, style: { paddingLeft: `${Math.min(depth, 10) * 9}px` } }, twist, leaf);
+  }
+
+  const subtree = (rows, depth) => rows.map((row) => [branch(row, depth), open.has(row) && subtree(children[row], depth + 1)]);
+
+  // An exact acronym first, then other names, then the regions that list a gene of that name.
+  function matches() {
+    const found = [[], [], []];
+    regions.forEach((region, row) => {
+      const gene = genesOf(region).map((index) => data.genes[index]).find((name) => name.toLowerCase().startsWith(wanted));
+      if (region.label.toLowerCase() === wanted) found[0].push(branch(row, 0));
+      else if (`${region.label}\n${region.name}`.toLowerCase().includes(wanted)) found[1].push(branch(row, 0));
+      else if (gene) found[2].push(branch(row, 0, html("span", { class: "gene" }, gene)));
+    });
+    return found.flat().length ? found : small("No region has this name, or this gene among its best.");
+  }
+
+  const draw = () => fill(list, wanted ? matches() : subtree(children.at(-1), 0));
+  const search = searchBox("Search regions and genes", (text) => {
+    wanted = text;
+    draw();
+  });
+  search.addEventListener("keydown", ({ key }) => key === "Enter" && list.querySelector(".leaf")?.click());
+
+  function mark(row) {
+    const hadFocus = list.contains(document.activeElement);
+    current = row;
+    for (let above = regions[row].parent; above >= 0; above = regions[above].parent) open.add(above);
+    draw();
+    const item = list.querySelector(`[data-row="${row}"]`);
+    if (hadFocus) item?.lastChild.focus({ preventScroll: true });
+    requestAnimationFrame(() => reveal(list, item));
+  }
+
+  const heading = small(`${data.listed} score, ${isValidated ? "held out" : "fitted"}`);
+  heading.style.textAlign = "right";
+  return { node: html("div", { class: "side" }, search, heading, list), mark };
+}
+
+function regionDetail(chapter, data, row, state) {
+  const region = data.regions[row];
+  const gene = (index) => geneName(chapter, data.genes[index]);
+  const outline = data.outline?.subarray(row * data.sheet.size, (row + 1) * data.sheet.size);
+
+  function pictureOf(view) {
+    const index = data.views?.indexOf(view) ?? -1;
+    const number = index < 0 ? -1 : data.picture_of[row * data.views.length + index];
+    return number < 0 ? null : pictureAt(data.sheet, data.picture, data.picture_limits, number);
+  }
+
+  function describe(view) {
+    if (view in region.top) return html("span", { class: "gene" }, data.genes[region.top[view][0][0]]);
+    const sizes = { panel: region.panel.length, lasso: region.lasso.length };
+    return view in sizes ? counted(sizes[view], "gene") : view === "eigen" ? "all genes, signed" : "for all regions";
+  }
+
+  const views = VIEW_ORDER.filter((view) => known(region.scores[view]?.[0]));
+  const [buttons, stage] = [html("div", { class: "views" }), html("div", { class: "stage" })];
+  const chips = views.map((view) => {
+    const [fitted, heldout] = region.scores[view];
+    const measure = view === "eigen" || view === "localization" ? "localization" : "fitting";
+    return html(
+      "button",
+      { class: "chip view", disabled: pictureOf(view) ? null : "", onclick: () => show((state.view = view)) },
+      html("b", {}, data.viewNames[view]),
+      html("span", { class: "what" }, describe(view)),
+      html("span", {}, `${format("score", fitted)} ${measure}`),
+      html("span", {}, known(heldout) ? html("b", {}, format("score", heldout)) : "–", " held out"),
+    );
+  });
+
+  function show(view) {
+    chips.forEach((chip, index) => chip.setAttribute("aria-pressed", views[index] === view));
+    if (!view) return;
+    const picture = pictureOf(view);
+    const remarks = [
+      `${data.sheet.description}; ${region.label} is ${data.sheet.planes.length ? "outlined" : "in blue"}.`,
+      picture.low < 0 && data.sheet.planes.length > 0 && "The value of greatest magnitude is shown, with its sign.",
+      picture.shades.includes(0) && data.sheet.planes.length > 0 && "Grey tissue was not compared.",
+    ];
+    fill(stage, sheetView(data.sheet, picture, { outline }), small(remarks.filter(Boolean).join(" ")));
+  }
+  show([state.view, ...views].find((view) => views.includes(view) && pictureOf(view)));
+
+  const each = (name) => region.panel.map((member) => member[name]);
+  const panelColumns = [
+    column("Gene", "gene", each("gene").map((index) => data.genes[index])),
+    column("Weight", "number", each("weight")),
+    column("Fitting alone", "score", each("fitting")),
+    column("Chosen in % of folds", "count", each("frequency").map((share) => (known(share) ? 100 * share : null))),
+    column("Could be replaced by", "text", each("substitutes").map((list) => list.map((index) => data.genes[index]).join()), (at) => separated(region.panel[at].substitutes.map(gene))),
+  ].filter(({ values }) => values.some((value) => known(value) && value !== ""));
+  const members = region.panel.map((member, at) => {
+    const picture = pictureOf(`member ${at + 1}`);
+    return picture && html("div", {}, small(gene(member.gene)), sheetView(data.sheet, picture, { outline, plain: true, height: 150 }));
+  });
+  const topTable = ([score, top]) => {
+    const columns = [column("Gene", "gene", top.map(([index]) => data.genes[index])), column(score === "fitting" ? "Fitting" : "Localization", "score", top.map(([, value]) => value))];
+    return html("div", {}, html("h4", {}, `Best single genes by ${score}`), tableView(chapter, { columns }));
+  };
+  const share = region.places / region.tissue;
+
+  return [
+    html("h3", {}, region.label, " ", region.name !== region.label && html("small", {}, region.name)),
+    small(
+      `${counted(region.places, data.noun)} of the ${format("count", region.tissue)} compared. `,
+      `A uniform signal would have a fitting of ${format("score", Math.sqrt(share))} and a localization of ${format("score", share)}.`,
+    ),
+    region.note && html("p", { class: "note" }, region.note),
+    fill(buttons, chips),
+    stage,
+    region.panel.length > 0 && [
+      html("h4", {}, "The panel", region.isOptimal && " (the best of every subset)"),
+      tableView(chapter, { columns: panelColumns, page: 30 }),
+      html("div", { class: "gallery members" }, members),
+    ],
+    enrichmentView(chapter, data.enrichments, region.label),
+    chartRow(region.charts, 892),
+    html(
+      "div",
+      { class: "pair" },
+      Object.entries(region.top).map(topTable),
+      region.lasso.length > 0 && html("div", { class: "lasso" }, html("h4", {}, "Genes of the lasso"), small(separated(region.lasso.map(gene)))),
+    ),
+  ];
+}
+
+function regionsView(chapter, data) {
+  const [detail, state] = [html("div", { class: "detail" }), { view: "panel" }];
+  const tree = regionTree(data, (row) => {
+    choose(row);
+    remember(chapter, data.regions[row].label);
+  });
+
+  function choose(row) {
+    tree.mark(row);
+    fill(detail, regionDetail(chapter, data, row, state));
+  }
+
+  chapter.select = (key) => {
+    const row = data.regions.findIndex((region) => region.label === key);
+    if (row >= 0) choose(row);
+  };
+  choose(data.first);
+  return html("div", { class: "explorer regions" }, tree.node, detail);
+}

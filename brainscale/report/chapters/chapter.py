@@ -1,0 +1,161 @@
+"""A chapter of a report, and what all chapters take from a result's record."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from brainscale import __version__
+from brainscale.errors import listing
+from brainscale.readers.services.allen import CREDIT as ALLEN_CREDIT
+from brainscale.report.charts import Block
+from brainscale.schema import ALLEN_ENERGY
+
+REFERENCES = {
+    "Grange and Mitra, 2012": "Grange P, Mitra PP (2012). Computational neuroanatomy and gene expression: "
+    "optimal sets of marker genes for brain regions. arXiv:1205.2721.",
+    "Li et al., 2017": "Li Y, Chen H, et al. (2017). Discover mouse gene coexpression landscapes using "
+    "dictionary learning and sparse coding. Brain Structure and Function 222:4253–4270.",
+    "Chen and Marchetti-Bowick, 2009": "Chen J, Marchetti-Bowick M (2009). Classification of synapses using "
+    "spatial protein data. CS229 final project.",
+    "Lein et al., 2007": "Lein ES, et al. (2007). Genome-wide atlas of gene expression in the adult mouse "
+    "brain. Nature 445:168–176.",
+    "Benjamini and Hochberg, 1995": "Benjamini Y, Hochberg Y (1995). Controlling the false discovery rate: a "
+    "practical and powerful approach to multiple testing. Journal of the Royal Statistical Society B "
+    "57:289–300.",
+    "Geurts et al., 2006": "Geurts P, Ernst D, Wehenkel L (2006). Extremely randomized trees. Machine "
+    "Learning 63:3–42.",
+}
+_ALLEN_GRID = [67, 41, 58]
+_NORMALIZATIONS = {
+    "none": ", not normalized",
+    "depth": ", scaled to 10,000 in each place",
+    "log": ", scaled to 10,000 in each place and transformed by log(1 + x)",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """The step's name in a study."""
+    result: xr.Dataset
+    record: Mapping[str, Any] = field(default_factory=dict)
+    """Its provenance; empty for a Dataset that no command wrote."""
+    origin: int | None = None
+    """For an enrichment: the chapter of its queries."""
+    enrichments: Sequence[int] = ()
+    """The chapters that test this result's genes."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {**self.record.get("options", {}), **self.result.attrs.get("options", {})}
+
+
+@dataclass(frozen=True)
+class Chapter:
+    source: Source
+    title: str
+    scope: str
+    """What was analysed, in a line."""
+    findings: Sequence[str] = ()
+    blocks: Sequence[Block] = ()
+    notes: Sequence[str] = ()
+    """What was left out, and why."""
+    left_out: Sequence[Block] = ()
+    sentences: Sequence[str] = ()
+    """Of the methods. An empty one is skipped."""
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.source.result.attrs.get("simulated"))
+
+    @property
+    def credit(self) -> str:
+        attrs = self.source.result.attrs
+        return attrs.get("credit") or (ALLEN_CREDIT if is_allen_energy(attrs) else "")
+
+    @property
+    def experiments(self) -> list[tuple[str, int]]:
+        """Genes with their Allen experiments. In other data, an experiment's number means something else."""
+        result = self.source.result
+        is_allen = is_allen_energy(result.attrs) or result.attrs.get("grid_shape") == _ALLEN_GRID
+        if not self.blocks or self.is_simulated or not is_allen or "experiment" not in result:
+            return []
+        pairs = zip(result["gene"].values.tolist(), result["experiment"].values.tolist(), strict=True)
+        return [(gene, experiment) for gene, experiment in pairs if experiment > 0]
+
+    @property
+    def methods(self) -> str:
+        version = self.source.record.get("versions", {}).get("brainscale", __version__)
+        closing = f"The analysis used brainscale {version}."
+        return " ".join([*filter(None, self.sentences), closing]) if self.sentences else ""
+
+    @property
+    def references(self) -> list[str]:
+        return sorted(text for citation, text in REFERENCES.items() if citation in self.methods)
+
+    @property
+    def date(self) -> str:
+        return self.source.record.get("created", "")[:10]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Inputs go by name alone: a report is sent on, and their folders are nobody else's business."""
+        record = self.source.record
+        inputs = {
+            name: ", ".join(file["path"].split("?")[0].rstrip("/").rsplit("/")[-1] for file in files)
+            for name, files in record.get("inputs", {}).items()
+        }
+        versions = ", ".join(f"{name} {version}" for name, version in record.get("versions", {}).items())
+        options = {name: _setting_text(value) for name, value in self.source.options.items()}
+        return {name: text for name, text in (inputs | options | {"versions": versions}).items() if text}
+
+
+def _setting_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_setting_text, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def is_allen_energy(attrs: Mapping[Any, Any]) -> bool:
+    return attrs.get("unit") == ALLEN_ENERGY and not attrs.get("simulated")
+
+
+def counted(count: Any, noun: str, plural: str = "") -> str:
+    return f"{int(count):,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def joined(parts: Iterable[str]) -> str:
+    *others, last = list(parts) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def place_noun(attrs: Mapping[Any, Any]) -> str:
+    return {"grid": "voxel", "spots": "spot", "table": "row"}.get(attrs.get("layout", ""), "place")
+
+
+def data_sentence(attrs: Mapping[Any, Any]) -> str:
+    """What was measured, and where."""
+    unit = attrs.get("unit", "unknown").replace("_", " ")
+    what = "expression values" if unit == "unknown" else f"expression values ({unit})"
+    what = "counts" if unit == "counts" else what
+    if is_allen_energy(attrs):
+        what = "expression energies of the Allen Mouse Brain Atlas (Lein et al., 2007)"
+    elif attrs.get("simulated"):
+        what = "simulated expression values"
+    where = {"spots": " in spatial spots", "table": " in the rows of a table"}.get(
+        attrs.get("layout", ""), ""
+    )
+    if "voxel_mm" in attrs:
+        where = f" in voxels of {' × '.join(f'{size:.3g}' for size in attrs['voxel_mm'])} mm"
+    return f"The data were {what}{where}{_NORMALIZATIONS.get(attrs.get('normalization', ''), '')}."
+
+
+def reason_notes(names: Iterable[Any], reasons: Iterable[str], noun: str) -> list[str]:
+    """A line for each reason, with the first few of those it applies to."""
+    groups = pd.Series(list(map(str, names)), dtype=object).groupby(list(reasons))
+    return [f"{counted(len(group), noun)}, {reason}: {listing(group, 5)}." for reason, group in groups]

@@ -1,0 +1,131 @@
+"""Charts and tables as plain descriptions. The browser draws them, and so does `drawing`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Numbers = Sequence[float] | np.ndarray
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    values: Numbers
+    heldout: Numbers | None = None
+    """Drawn hollow and dashed, beside the fitted values."""
+    x: Numbers | None = None
+    low: Numbers | None = None
+    high: Numbers | None = None
+    style: int | None = None
+    """Its colour and marker; by default, those of its position."""
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    lines: bool = True
+    markers: bool = True
+    x_scale: str = "linear"
+    """Or "log", or "count" for whole numbers."""
+    x_range: Range | None = None
+    y_range: Range | None = None
+    diagonal: bool = False
+    level: tuple[float, str] | None = None
+    """A labelled horizontal line."""
+    named: Sequence[tuple[float, float, str]] = ()
+    """Points to ring and name."""
+    is_map: bool = False
+    """Equal scales, with y running down."""
+
+
+@dataclass(frozen=True)
+class Dots:
+    title: str
+    rows: Sequence[str]
+    series: Sequence[Series]
+    x_range: Range | None = (0, 1)
+    row_notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Heat:
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: np.ndarray
+    label: str
+    """What the shade means."""
+    x_label: str = ""
+    y_label: str = ""
+    top: float = 1.0
+    texts: Sequence[str] = ()
+    """Written in the cells, row by row."""
+
+
+Chart = Lines | Dots | Heat
+
+
+@dataclass(frozen=True)
+class Plate:
+    """Charts side by side, under one title."""
+
+    title: str
+    caption: str
+    charts: Sequence[Chart]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    columns: list[dict[str, Any]]
+    page: int = 12
+    opens: int | None = None
+    """The chapter whose explorer shows a `key` cell; by default, the table's own."""
+
+
+def table(
+    title: str, caption: str, frame: pd.DataFrame, forms: dict[str, str] | None = None, **rest: Any
+) -> Table:
+    """`forms` names the columns that are a "key" to the explorer, a "p" value, a "gene" or a plain "number".
+
+    Other floats are scores, of three decimals. A column without any value is dropped.
+    """
+    columns = []
+    for name, column in frame.items():
+        if len(column) and (column.isna() | (column == "")).all():
+            continue
+        usual = {"f": "score", "i": "count", "u": "count"}.get(column.dtype.kind, "text")
+        values = list(map(str, column)) if usual == "text" else column.to_numpy(float)
+        columns.append({"name": name, "form": (forms or {}).get(str(name), usual), "values": values})
+    return Table(title, caption, columns, **rest)
+
+
+@dataclass(frozen=True)
+class View:
+    """A part of the page that has a script of its own."""
+
+    title: str
+    caption: str
+    script: str
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+Block = Plate | Table | View
+
+
+def score_text(score: float) -> str:
+    """Three decimals. A score just under 1 is not rounded up to it."""
+    return f"{min(score, 0.999) if score < 1 - 1e-9 else score:.3f}"
+
+
+def scores_text(fitted: float, heldout: float) -> str:
+    held = f"{score_text(heldout)} held out" if np.isfinite(heldout) else "no held-out score"
+    return f"{score_text(fitted)} fitted, {held}"

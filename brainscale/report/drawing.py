@@ -1,0 +1,211 @@
+"""Draw the described charts, and pictures on sheets, with matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import FigureBase
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from brainscale.report.charts import Dots, Heat, Lines, Series
+from brainscale.report.pictures import colour_limits
+from brainscale.report.planes import Plane, Sheet, edges, round_length
+from brainscale.report.style import COLOURS, Figure, literal
+
+_MARKERS = "os^D"
+_NO_VALUE, _OUTLINE = "#CDD1D6", "#3EE6F0"
+_PLANES_ACROSS = 4
+_MOST_NAMED_BARS = 80
+_WIDTH = 9.0
+
+
+def _look(series: Series, position: int) -> dict[str, Any]:
+    style = position if series.style is None else series.style
+    return {"color": COLOURS[style % 7], "marker": _MARKERS[style % len(_MARKERS)], "markersize": 4.5}
+
+
+def add_legend(figure: Figure, series: Sequence[Series]) -> None:
+    """For the series of several charts, whose styles are set."""
+    named = {one.label: one for one in series if one.label}
+    handles = [Line2D([], [], ls="", label=literal(one.label), **_look(one, 0)) for one in named.values()]
+    if any(one.heldout is not None and np.isfinite(one.heldout).any() for one in series):
+        handles += [
+            Line2D([], [], ls="", marker="o", markersize=4.5, color="0.3", mfc=fill, label=label)
+            for label, fill in (("fitted", "0.3"), ("held out", "white"))
+        ]
+    if handles:
+        figure.legend(
+            handles=handles,
+            loc="outside lower center",
+            ncols=len(handles),
+            frameon=False,
+            fontsize=9,
+            handletextpad=0,
+        )
+
+
+def draw_lines(axes: Axes, chart: Lines) -> None:
+    for position, series in enumerate(chart.series):
+        look = _look(series, position) | ({} if chart.markers else {"marker": ""})
+        x = np.asarray(series.x)
+        if series.heldout is not None:
+            axes.plot(x, series.heldout, ls="--", mfc="white", **look)
+        axes.plot(x, series.values, **look)
+    if chart.level:
+        axes.axhline(chart.level[0], color="0.6", linewidth=0.8, zorder=0)
+        above = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points", "color": "0.4"}
+        axes.annotate(chart.level[1], (1, chart.level[0]), (0, 3), ha="right", fontsize=8, **above)  # type: ignore[arg-type]
+    for at, height, text in chart.named:
+        side = -1 if at > np.mean(axes.get_xlim()) else 1
+        axes.plot(at, height, "o", markersize=5, mfc="none", mec="black")
+        axes.annotate(
+            literal(text),
+            (at, height),
+            (6 * side, 0),
+            textcoords="offset points",
+            ha="right" if side < 0 else "left",
+            va="center",
+            fontsize=8,
+        )
+    if chart.x_scale == "log":
+        axes.set_xscale("log")
+    elif chart.x_scale == "count":
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set_title(literal(chart.title), fontsize=9)
+    axes.set_xlabel(chart.x_label, fontsize=9)
+    axes.set_ylabel(chart.y_label, fontsize=9)
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def draw_dots(axes: Axes, chart: Dots, font: float) -> None:
+    rows = np.arange(len(chart.rows))
+    for position, series in enumerate(chart.series):
+        look, y = _look(series, position), rows + 0.24 * (position - (len(chart.series) - 1) / 2)
+        axes.plot(series.values, y, ls="", clip_on=False, **look)
+        if series.heldout is not None:
+            axes.hlines(y, series.values, series.heldout, look["color"], linewidth=0.8, zorder=1)
+            axes.plot(series.heldout, y, ls="", mfc="white", clip_on=False, **look)
+    axes.hlines(rows[1:] - 0.5, 0, 1, "0.92", linewidth=0.6, transform=axes.get_yaxis_transform(), zorder=0)
+    _name_rows(axes, chart.rows, font)
+    _name_rows(axes, chart.row_notes, font, at_right=True)
+    axes.set(xlim=chart.x_range, ylim=(len(rows) - 0.5, -0.5), xlabel=chart.title)
+    axes.tick_params(labelsize=8, labeltop=len(rows) > 30)
+    axes.grid(axis="x", color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "left", "right"]].set_visible(False)
+
+
+def draw_heat(axes: Axes, chart: Heat, font: float) -> None:
+    shades = colormaps["Blues"].with_extremes(bad=_NO_VALUE)
+    image = axes.imshow(chart.values, shades, vmin=0, vmax=chart.top, aspect="auto", interpolation="nearest")
+    _name_rows(axes, chart.rows, font)
+    axes.set_xticks(range(len(chart.columns)), list(map(literal, chart.columns)), rotation=90, style="italic")
+    axes.tick_params(length=0, labelsize=font)
+    axes.set_xlabel(chart.x_label)
+    axes.figure.colorbar(
+        image, ax=axes, location="top", shrink=0.4, pad=0.01, label=chart.label
+    ).ax.tick_params(labelsize=8)
+
+
+def _name_rows(axes: Axes, names: Sequence[str], font: float, at_right: bool = False) -> None:
+    # Plain texts: a tick for each of a hundred rows takes several times as long.
+    axes.set_yticks([])
+    look: dict[str, Any] = {"style": "italic", "color": "0.3"} if at_right else {"ha": "right"}
+    for row, name in enumerate(names):
+        at = 1.025 if at_right else -0.015
+        axes.text(
+            at, row, literal(name), transform=axes.get_yaxis_transform(), va="center", size=font, **look
+        )
+
+
+def sheet_size(sheet: Sheet) -> tuple[float, float]:
+    """Inches for one picture with its title and keys."""
+    if not sheet.planes:
+        return _WIDTH, 3.4
+    height, width = np.array([plane.size for plane in sheet.planes]).T
+    rows = -(-len(width) // _PLANES_ACROSS)
+    across = width.sum() if rows == 1 else _PLANES_ACROSS * width.max()
+    scale = min((_WIDTH - 1.2) / across, 3.2 / height.max())
+    return max(across * scale + 1.2, 5.5), rows * (height.max() * scale + 0.25) + 0.65
+
+
+def draw_sheet(
+    area: FigureBase,
+    sheet: Sheet,
+    values: np.ndarray,
+    title: str,
+    *,
+    outline: np.ndarray | None = None,
+    regions: np.ndarray | None = None,
+    label: str = "",
+    titled: bool = True,
+) -> None:
+    """One picture. `values`, the `outline` mask and the `regions` to border run over the sheet's cells."""
+    area.suptitle(literal(title), fontsize=10)
+    if not sheet.planes:
+        _draw_bars(area.subplots(), sheet, values, outline, label)
+        return
+    low, high = colour_limits(values)
+    shades = colormaps["RdBu_r" if low < 0 else "magma"].with_extremes(bad=_NO_VALUE)
+    scale, count = ScalarMappable(Normalize(low, high), shades), len(sheet.planes)
+    if count <= _PLANES_ACROSS:
+        grid = area.subplots(1, count, squeeze=False, width_ratios=[plane.size[1] for plane in sheet.planes])
+    else:
+        grid = area.subplots(-(-count // _PLANES_ACROSS), _PLANES_ACROSS)
+    tallest, widest = np.max([plane.size for plane in sheet.planes], axis=0)
+    for axes in grid.flat:
+        axes.axis("off")
+    for axes, plane in zip(grid.flat, sheet.planes, strict=False):
+        colours = np.vstack([scale.to_rgba(np.ma.masked_invalid(values)), np.zeros(4)])[plane.cells]
+        height, width = plane.size
+        axes.imshow(colours, extent=(0, width, height, 0), interpolation="nearest")
+        if low < 0:
+            _add_borders(axes, plane, plane.cells >= 0, colors="0.6", linewidths=0.6)
+        if regions is not None:
+            colour = "black" if low < 0 else "white"
+            _add_borders(axes, plane, plane.paint(regions + 1, 0), colors=colour, linewidths=0.5, alpha=0.5)
+        if outline is not None:
+            colour = "black" if low < 0 else _OUTLINE
+            _add_borders(axes, plane, plane.paint(outline, 0), colors=colour, linewidths=1.1)
+        # Equal limits give every plane the same scale, so that one bar serves all.
+        axes.set(xlim=(0, width if count <= _PLANES_ACROSS else widest), ylim=(1.12 * tallest, 0))
+        axes.set_title(literal(plane.title) * titled, fontsize=8, color="0.35", pad=2)
+    add_scale_bar(grid.flat[0], sheet.planes[0].size[1] / 3, sheet.unit)
+    bar = area.colorbar(scale, ax=grid, shrink=0.6, aspect=14, pad=0.02)
+    bar.set_label(literal(label), fontsize=8)
+    bar.ax.tick_params(labelsize=8)
+
+
+def _add_borders(axes: Axes, plane: Plane, labels: np.ndarray, **look: Any) -> None:
+    sides = edges(labels) * plane.pixel[::-1]
+    axes.add_collection(LineCollection(list(sides), capstyle="projecting", **look), autolim=False)
+
+
+def add_scale_bar(axes: Axes, longest: float, unit: str) -> None:
+    if longest > 0:
+        length = round_length(longest)
+        font = {"size": 8}
+        axes.add_artist(
+            AnchoredSizeBar(
+                axes.transData, length, f"{length:g} {unit}", "lower left", frameon=False, fontproperties=font
+            )
+        )
+
+
+def _draw_bars(axes: Axes, sheet: Sheet, values: np.ndarray, outline: np.ndarray | None, label: str) -> None:
+    is_own = np.ones(sheet.size, bool) if outline is None else outline
+    axes.bar(range(sheet.size), values, color=np.where(is_own, COLOURS[0], "#B4BCC6").tolist())
+    names = sheet.bars if sheet.size <= _MOST_NAMED_BARS else []
+    axes.set_xticks(range(len(names)), list(map(literal, names)), rotation=90, fontsize=6.5)
+    axes.set_ylabel(literal(label), fontsize=8)
+    axes.tick_params(axis="y", labelsize=8)
+    axes.margins(x=0.005)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,153 @@
+"""The charts of a markers result, among them the paper's Figures 2, 3c and 5a."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from brainscale.errors import BrainscaleError, suggest
+from brainscale.markers.tables import best_genes
+from brainscale.report.charts import Dots, Heat, Lines, Plate, Series, scores_text
+
+SET_NAMES = {"panel": "Panel", "lasso": "Lasso", "eigen": "Eigenvector", "shared": "Shared panel"}
+SINGLE_GENES = {"fitting": "Best-fitting gene", "localization": "Best-localized gene"}
+_STYLES = {"panel": 0, "gene": 1, "lasso": 2, "eigen": 3, "shared": 4}
+_MOST_REGIONS = 100
+_LARGEST_REGIONS = 40
+_CURVE_POINTS = 120
+
+
+def region_row(labels: list[str], region: str) -> int:
+    if region not in labels:
+        raise BrainscaleError(f"The result has no region '{region}'.{suggest(region, labels)}")
+    return labels.index(region)
+
+
+class MarkerCharts:
+    """Holds a result's arrays, since a report draws several charts for each of hundreds of regions."""
+
+    def __init__(self, result: xr.Dataset) -> None:
+        self.arrays = {str(name): variable.values for name, variable in result.variables.items()}
+        self.labels: list[str] = result["region"].values.tolist()
+        self.best = {score: best_genes(result, score) for score in ("fitting", "localization")}
+        self.options = result.attrs["options"]
+        # The panel of one gene is the best gene, chosen anew in each fold, unless rules bind it.
+        is_free = self.options["panel_size"] and not (self.options["force"] or self.options["exclude"])
+        blank = np.full(len(self.labels), np.nan)
+        self.gene_heldout = self.arrays["panel_curve_heldout"][:, 0] if is_free else blank
+
+    def rows(self, regions: Sequence[str] | str | None) -> tuple[np.ndarray, str]:
+        """These regions or, by default, as many as stay legible; and words for that choice."""
+        if regions is not None:
+            names = [regions] if isinstance(regions, str) else regions
+            return np.array([region_row(self.labels, name) for name in names], int), ""
+        if len(self.labels) <= _MOST_REGIONS:
+            return np.arange(len(self.labels)), ""
+        # The root, and its like, hold most of the tissue and say nothing.
+        size = np.where(self.arrays["uniform_reference"] > 0.5, 0, self.arrays["voxels"])
+        largest = np.sort(np.argsort(-size, kind="stable")[:_LARGEST_REGIONS])
+        return (
+            largest,
+            f" Of {len(self.labels):,} regions, the {len(largest)} largest under half of the tissue.",
+        )
+
+    def scores(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        return self.arrays[f"{kind}_score"], self.arrays[f"{kind}_score_heldout"]
+
+    def has(self, kind: str) -> bool:
+        return f"{kind}_score" in self.arrays and bool(np.isfinite(self.arrays[f"{kind}_score"]).any())
+
+    def _sets(self, kinds: Sequence[str], rows: np.ndarray) -> list[Series]:
+        return [
+            Series(SET_NAMES[kind], *(scores[rows] for scores in self.scores(kind)), style=_STYLES[kind])
+            for kind in kinds
+            if self.has(kind)
+        ]
+
+    def _localization_dots(self, rows: np.ndarray, *, named: bool) -> Dots:
+        genes, scores = self.best["localization"]
+        series = [Series("Best gene", scores[rows], style=_STYLES["gene"]), *self._sets(["eigen"], rows)]
+        names = [self.labels[row] for row in rows]
+        return Dots("Localization", names, series, row_notes=genes[rows].tolist() if named else [])
+
+    def comparison(self, regions: Sequence[str] | None = None) -> Plate:
+        """Figure 5a."""
+        rows, choice = self.rows(regions)
+        genes, scores = self.best["fitting"]
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        single = Series("Best gene", scores[rows], self.gene_heldout[rows], style=_STYLES["gene"])
+        series = [single, *self._sets(["panel", "lasso"], rows)]
+        fitting = Dots("Fitting", [self.labels[row] for row in rows], series, row_notes=genes[rows].tolist())
+        return Plate(
+            "Single genes against sets of genes",
+            f"Regions are in order of their best single fitting score; the best gene is named.{choice}",
+            [fitting, self._localization_dots(rows, named=True)],
+        )
+
+    def specificity(self, regions: Sequence[str] | None = None) -> Plate:
+        """Figure 2."""
+        rows, choice = self.rows(regions)
+        localization = self.arrays["localization"][rows]
+        columns = np.nan_to_num(localization, nan=-1).argmax(axis=1)
+        genes = self.best["localization"][0][rows]
+        values = np.where(genes == "", np.nan, localization[:, columns])
+        names = [self.labels[row] for row in rows]
+        heat = Heat("", names, genes.tolist(), values, "Localization", "Best-localized gene of each region")
+        return Plate(
+            "Where each region's best-localized gene lies",
+            f"Column k is the best gene of region k, so specific markers make a diagonal.{choice}",
+            [heat, self._localization_dots(rows, named=False)],
+        )
+
+    def coefficients(self, row: int, *, every_gene: bool = False) -> Lines | None:
+        """Figure 3c."""
+        weights, genes = self.arrays["eigen_weights"][row], self.arrays["gene"]
+        fitted, heldout = (scores[row] for scores in self.scores("eigen"))
+        if np.isnan(fitted):
+            return None
+        order = np.argsort(-weights, kind="stable")
+        ranks = np.arange(len(order))
+        if not every_gene:  # The curve is steep at its ends alone.
+            spread = (1 - np.cos(np.linspace(0, np.pi, _CURVE_POINTS))) / 2
+            ranks = np.unique((spread * ranks[-1]).round().astype(int))
+        series = Series("", weights[order[ranks]].astype(np.float32), x=ranks + 1, style=_STYLES["eigen"])
+        return Lines(
+            f"{self.labels[row]}: {scores_text(fitted, heldout)}",
+            "Genes in order of weight",
+            "Weight in the eigenvector",
+            [series],
+            markers=len(order) < 30,
+            x_scale="count",
+            level=(0, ""),
+            named=[(rank + 1, weights[order[rank]], genes[order[rank]]) for rank in {0, len(order) - 1}],
+        )
+
+    def panel_curve(self, row: int) -> Lines | None:
+        fitted, heldout = self.arrays["panel_curve"][row], self.arrays["panel_curve_heldout"][row]
+        if not np.isfinite(fitted).any():
+            return None
+        return Lines(
+            "Score against panel size",
+            "Genes in the panel",
+            "Fitting score",
+            [Series("", fitted, heldout, x=self.arrays["size"])],
+            x_scale="count",
+            level=(np.sqrt(self.arrays["uniform_reference"][row]), "a uniform signal"),
+        )
+
+    def lasso_path(self, row: int) -> Lines | None:
+        fractions, scores = self.arrays["lambda_fraction"], self.arrays["path_score"][row]
+        fitted, heldout = (each[row] for each in self.scores("lasso"))
+        shown = (fractions > 0) & (self.arrays["path_size"][row] > 0)
+        if not shown.any():
+            return None
+        chosen, size = self.options["lambda_fraction"], int((self.arrays["lasso_weights"][row] > 0).sum())
+        return Lines(
+            f"Lasso: {scores_text(fitted, heldout)}",
+            "Penalty, Λ / Λmax",
+            "Fitting score",
+            [Series("", scores[shown].astype(np.float32), x=fractions[shown], style=_STYLES["lasso"])],
+            markers=False,
+            x_scale="log",
+            named=[(chosen, fitted, f"{size} gene{'s' * (size != 1)}")] if chosen else [],
+        )

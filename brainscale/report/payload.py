@@ -1,0 +1,48 @@
+"""A chapter's data as one compressed text, which `assets/payload.js` unpacks."""
+
+import base64
+import dataclasses
+import json
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+_ALIGNMENT = 8
+_BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
+
+
+def pack(content: Any) -> str:
+    """Base64 of the deflated: length of the JSON, the JSON, then the arrays that it points to.
+
+    No text of the user's is then in the page's markup at all.
+    """
+    arrays = bytearray()
+
+    def plain(value: Any) -> Any:
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        if isinstance(value, dict):
+            return {name: plain(part) for name, part in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(part) for part in value]
+        if isinstance(value, np.generic):
+            return plain(value.item())
+        if dataclasses.is_dataclass(value):
+            return {"type": type(value).__name__} | plain(vars(value))
+        if value.dtype.kind not in "biuf":
+            return plain(value.ravel().tolist())
+        if value.dtype.name not in _BROWSER_TYPES:
+            value = value.astype(np.uint8 if value.dtype == bool else np.float64)
+        arrays.extend(bytes(-len(arrays) % _ALIGNMENT))
+        pointer = {"$array": [value.dtype.name, len(arrays), value.size]}
+        arrays.extend(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
+        return pointer
+
+    text = json.dumps(plain(content), separators=(",", ":"), allow_nan=False).encode()
+    text += b" " * (-len(text) % _ALIGNMENT)
+    packed = zlib.compress(len(text).to_bytes(_ALIGNMENT, "little") + text + arrays, level=3)
+    return base64.b64encode(packed).decode()

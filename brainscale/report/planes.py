@@ -1,0 +1,230 @@
+"""How an atlas's places are laid out on paper: as projections, as sections, or as the bars of a table."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+from scipy.spatial import KDTree
+
+from brainscale.atlas import Grid, Ontology
+
+# The axes that run down and across each picture of a volume.
+_PROJECTIONS = {
+    "Coronal, left at left": (1, 2),
+    "Sagittal, front at left": (1, 0),
+    "Horizontal, front at top": (0, 2),
+}
+_MOST_SECTIONS = 12
+_MOST_BARS = 400
+_MOST_LARGE_REGIONS = 16
+_SPOT_PIXELS = 320
+
+
+@dataclass(frozen=True)
+class Plane:
+    title: str
+    cells: np.ndarray
+    """`(row, column)`: the cell that each pixel shows; -1 for none."""
+    pixel: tuple[float, float]
+    """A pixel's height and width."""
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return self.cells.shape[0] * self.pixel[0], self.cells.shape[1] * self.pixel[1]
+
+    def paint(self, by_cell: np.ndarray, blank: float = np.nan) -> np.ndarray:
+        return np.append(by_cell, blank)[self.cells]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Some planes side by side. A picture on it is one value for each cell, and a cell pools places."""
+
+    planes: list[Plane]
+    cell_of: np.ndarray
+    """`(view, place)`: a volume's places are seen three times, others once; -1 where not shown."""
+    unit: str
+    description: str
+    bars: list[str] = field(default_factory=list)
+    """For a table, which has no planes: the name of each cell."""
+
+    @property
+    def size(self) -> int:
+        return int(self.cell_of.max(initial=-1)) + 1
+
+    def pool(self, values: np.ndarray, places: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Each cell's maximum of non-negative `(place, picture)`, as `(cell, picture)`; 0 without places."""
+        pooled = np.zeros((self.size + 1, *values.shape[1:]), values.dtype)
+        for cells in self.cell_of[:, places]:
+            # In rounds that touch no cell twice: `np.maximum.at` is many times slower on whole rows.
+            order = np.flatnonzero(cells >= 0)
+            order = order[np.argsort(cells[order], kind="stable")]
+            depth = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
+            rounds = np.split(order[np.argsort(depth, kind="stable")], np.cumsum(np.bincount(depth))[:-1])
+            for rows in rounds:
+                pooled[cells[rows]] = np.maximum(pooled[cells[rows]], values[rows])
+        return pooled[:-1]
+
+    def project(self, maps: np.ndarray) -> np.ndarray:
+        """From `(picture, place)` to `(picture, cell)`: the value of greatest magnitude, ignoring NaN."""
+        return from_keys(self.pool(magnitude_keys(maps.T))).T
+
+    def sample(self, by_place: np.ndarray) -> np.ndarray:
+        """The value at one place of each cell."""
+        by_cell = np.zeros(self.size + 1, by_place.dtype)
+        by_cell[self.cell_of] = by_place
+        return by_cell[:-1]
+
+
+def magnitude_keys(values: np.ndarray) -> np.ndarray:
+    """Integers that sort by magnitude, with 0 for NaN: a float's bits with the sign moved last."""
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    keys = (bits << 1 | bits >> 31) + np.uint32(2)
+    keys[np.isnan(values)] = 0
+    return keys
+
+
+def from_keys(keys: np.ndarray) -> np.ndarray:
+    turned = keys - np.uint32(2)
+    return np.where(keys == 0, np.float32(np.nan), (turned >> 1 | turned << 31).view(np.float32))
+
+
+def whole_sheet(anatomy: xr.Dataset, voxel: np.ndarray, section: np.ndarray, side: int = 256) -> Sheet:
+    """A sheet for these places. Neighbours share a cell where a plane would be over `side` cells across."""
+    if anatomy.attrs["layout"] != "grid":
+        return _scattered_sheet(anatomy, voxel, section, side)
+    grid, where = Grid.of(anatomy), _grid_indices(anatomy, voxel, section)
+    parts = [_raster(title, grid, where, where, axes, side) for title, axes in _PROJECTIONS.items()]
+    firsts = np.cumsum([0, *(cells.max() + 1 for _, cells in parts)])
+    planes = [_shifted(plane, first) for (plane, _), first in zip(parts, firsts, strict=False)]
+    cell_of = np.stack([cells for _, cells in parts]) + firsts[:-1, None]
+    return Sheet(planes, cell_of, "mm", "Maximum-intensity projections")
+
+
+def slice_sheet(anatomy: xr.Dataset, tissue: np.ndarray, index: int, side: int = 256) -> Sheet:
+    """A sheet for one slice's places in the `(voxel, slice)` mask. A volume's slices share one frame."""
+    voxel = np.flatnonzero(tissue[:, index])
+    section = np.full(len(voxel), index)
+    if anatomy.attrs["layout"] != "grid":
+        return _scattered_sheet(anatomy, voxel, section, side)
+    anywhere = np.flatnonzero(tissue.any(axis=1))
+    frame = _grid_indices(anatomy, anywhere, np.zeros_like(anywhere))
+    title, axes = next(iter(_PROJECTIONS.items()))
+    plane, cells = _raster(title, Grid.of(anatomy), _grid_indices(anatomy, voxel, section), frame, axes, side)
+    return Sheet([plane], cells[None], "mm", "One section")
+
+
+def _slice_numbers(anatomy: xr.Dataset) -> np.ndarray:
+    return anatomy[anatomy["region_id"].dims[1]].values
+
+
+def _grid_indices(anatomy: xr.Dataset, voxel: np.ndarray, section: np.ndarray) -> np.ndarray:
+    rows, columns = np.divmod(anatomy["voxel"].values[voxel], Grid.of(anatomy).shape[2])
+    return np.stack([_slice_numbers(anatomy)[section], rows, columns])
+
+
+def _raster(
+    title: str, grid: Grid, where: np.ndarray, frame: np.ndarray, axes: tuple[int, int], side: int
+) -> tuple[Plane, np.ndarray]:
+    corner, extent = frame.min(axis=1), np.ptp(frame, axis=1) + 1
+    step = -(-extent // side)
+    # With a blank pixel all round, for the outline.
+    row, column = ((where[axis] - corner[axis]) // step[axis] + 1 for axis in axes)
+    image = np.full([(extent[axis] - 1) // step[axis] + 3 for axis in axes], -1, np.int32)
+    cells = np.unique(row * image.shape[1] + column, return_inverse=True)[1]
+    image[row, column] = cells
+    height, width = (float(grid.voxel_mm[axis] * step[axis]) for axis in axes)
+    return Plane(title, image, (height, width)), cells
+
+
+def _shifted(plane: Plane, first: int) -> Plane:
+    return Plane(
+        plane.title, np.where(plane.cells < 0, -1, plane.cells + first).astype(np.int32), plane.pixel
+    )
+
+
+def _scattered_sheet(anatomy: xr.Dataset, voxel: np.ndarray, section: np.ndarray, side: int) -> Sheet:
+    points = anatomy["position"].values[voxel, section, 1:]
+    is_placed = np.isfinite(points).all(axis=1)
+    if not is_placed.any():
+        return _bar_sheet(anatomy, voxel, section)
+    sections = np.unique(section[is_placed])
+    shown = sections[np.unique(np.linspace(0, len(sections) - 1, _MOST_SECTIONS).round().astype(int))]
+    names = anatomy["slice_name"].values if "slice_name" in anatomy else _slice_numbers(anatomy)
+    planes, cell_of = [], np.full(len(voxel), -1)
+    for index in shown:
+        own, first = is_placed & (section == index), cell_of.max() + 1
+        title = f"Section {names[index]}" if len(names) > 1 else ""
+        plane, cells = _mosaic(title, points[own], int(side / math.sqrt(max(1, len(shown) / 3))))
+        cell_of[own] = cells + first
+        planes.append(_shifted(plane, first))
+    unit = "mm" if anatomy.attrs["position_unit"] == "mm" else "position units"
+    some = f", in {len(shown)} of {len(sections)} sections" if len(shown) < len(sections) else ""
+    pooled = "; close spots show their maximum" * bool(cell_of.max() + 1 < (cell_of >= 0).sum())
+    return Sheet(planes, cell_of[None], unit, f"Each spot fills the area nearest to it{some}{pooled}")
+
+
+def _mosaic(title: str, points: np.ndarray, side: int) -> tuple[Plane, np.ndarray]:
+    """Each pixel shows its nearest spot, so that a region of spots has an outline."""
+    points = points - points.min(axis=0)
+    span = points.max() or 1.0
+    bins = points if len(points) <= side**2 // 2 else np.floor(points / span * side)
+    cells = np.unique(bins, axis=0, return_inverse=True)[1].ravel()
+    centres = np.stack([np.bincount(cells, axis) for axis in points.T], axis=1) / np.bincount(cells)[:, None]
+    tree = KDTree(centres)
+    spacing = np.median(tree.query(centres, k=min(4, len(centres)))[0][:, -1]) if len(centres) > 1 else span
+    pixel = (span + 2 * spacing) / _SPOT_PIXELS
+    axes = [np.arange(-spacing, extent + spacing, pixel) for extent in points.max(axis=0)]
+    pixels = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    nearest = tree.query(pixels, distance_upper_bound=max(0.75 * spacing, pixel))[1]
+    return Plane(title, np.where(nearest < len(centres), nearest, -1).astype(np.int32), (pixel, pixel)), cells
+
+
+def _bar_sheet(anatomy: xr.Dataset, voxel: np.ndarray, section: np.ndarray) -> Sheet:
+    ontology = Ontology.of(anatomy)
+    rank = {region: rank for rank, region in enumerate(ontology.descendants(0))}
+    order = np.argsort(
+        [rank[region] for region in anatomy["region_id"].values[voxel, section]], kind="stable"
+    )
+    step = -(-len(order) // _MOST_BARS)
+    cells = np.argsort(order) // step
+    names = anatomy["place_name"].values[voxel, section] if "place_name" in anatomy else voxel
+    bars = [f"{name}" + " and the next" * (step > 1) for name in names[order[::step]]]
+    description = "A bar for each row" if step == 1 else f"A bar for the maximum of every {step} rows"
+    return Sheet([], cells[None], "", description, bars)
+
+
+def large_regions(ontology: Ontology, region_id: np.ndarray) -> np.ndarray:
+    """Region ids merged up the ontology to a few large ones: hundreds of borders would hide the tissue."""
+    ids, inverse, counts = np.unique(region_id, return_inverse=True, return_counts=True)
+    size = dict.fromkeys(ontology.ids, 0) | dict(zip(ids.tolist(), counts.tolist(), strict=True))
+    children: dict[int, list[int]] = {}
+    for region in reversed(ontology.descendants(0)[1:]):
+        if size[region]:
+            parent = ontology.parent(region)
+            size[parent] = size.get(parent, 0) + size[region]
+            children.setdefault(parent, []).append(region)
+    shown = set(children.pop(0, []))
+    while len(shown) < _MOST_LARGE_REGIONS and (splittable := shown & children.keys()):
+        shown.update(children.pop(max(splittable, key=lambda region: (size[region], region))))
+    merged = []
+    for region in ids.tolist():
+        while region and region not in shown:
+            region = ontology.parent(region)
+        merged.append(region)
+    return np.array(merged)[inverse].reshape(region_id.shape)
+
+
+def edges(labels: np.ndarray) -> np.ndarray:
+    """The pixel sides between different labels, as `(side, end, xy)`."""
+    padded = np.pad(labels, 1)
+    upright = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1])[:, None, ::-1]
+    level = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1])[:, None, ::-1]
+    return np.concatenate([upright + np.array([[0, 0], [0, 1]]), level + np.array([[0, 0], [1, 0]])])
+
+
+def round_length(longest: float) -> float:
+    """The longest scale bar of 1, 2 or 5 times a power of ten that fits."""
+    power = 10.0 ** math.floor(math.log10(longest))
+    return max(step * power for step in (1, 2, 5) if step == 1 or step * power <= longest)

@@ -1,0 +1,108 @@
+"""The report of one result, or of all the results of a study."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import xarray as xr
+
+from brainscale import store
+from brainscale.errors import BrainscaleError
+from brainscale.report.chapters.chapter import Chapter, Source
+from brainscale.report.page import render
+
+# A variable that only this kind of Dataset has, and the maker of its chapter.
+_CHAPTERS = {
+    "expression": "inputs:atlas_chapter",
+    "cubes": "inputs:cubes_chapter",
+    "localization": "markers:markers_chapter",
+    "atoms": "networks:networks_chapter",
+    "gene_stability": "network_grid:grid_chapter",
+    "cosine": "similar:similar_chapter",
+    "least_q": "enrichment:enrichment_chapter",
+    "roc": "synapse_evaluation:evaluation_chapter",
+    "assigned": "synapses:subtypes_chapter",
+    "density": "synapses:detections_chapter",
+    "expected_count": "synapses:predictions_chapter",
+}
+_INPUTS = ("expression", "cubes")
+
+
+def study_report(results: Mapping[str, store.Location], title: str) -> str:
+    """One page for these complete stores and result folders, by step name and in order."""
+    return report_of([read_source(name, location) for name, location in results.items()], title)
+
+
+def save_report(
+    path: store.Location,
+    *results: xr.Dataset | store.Location,
+    atlas: xr.Dataset | None = None,
+    title: str | None = None,
+) -> None:
+    """Write one self-contained HTML page for these results: Datasets, or the folders of commands.
+
+    A markers Dataset needs its `atlas` for the projections. An enrichment is shown with the networks
+    or markers before it that it was computed from. Only an earlier report is replaced.
+    """
+    target = store.locate(path)
+    if not results:
+        raise BrainscaleError("Give at least one result to report on.")
+    if target.exists() and not (target.is_file() and b'content="brainscale ' in target.fs.head(target.path)):
+        raise BrainscaleError(f"{path} exists, and is not a brainscale report. Choose another name.")
+    sources = []
+    for result in results:
+        source = Source("", result) if isinstance(result, xr.Dataset) else read_source("", result)
+        if not _kind(source):
+            raise BrainscaleError("A report takes the results of brainscale's analyses, and atlases.")
+        if atlas is not None and "localization" in source.result and "picture" not in source.result:
+            from brainscale.report.marker_pictures import with_pictures
+
+            source = replace(source, result=with_pictures(atlas, source.result.compute()))
+        sources.append(source)
+    store.write_whole(target, report_of(sources, title).encode())
+
+
+def read_source(name: str, location: store.Location) -> Source:
+    record = store.read_record(location)
+    has_store = any(file.endswith("zarr.json") for file in record.get("files", ["zarr.json"]))
+    return Source(name, store.open_result(location) if has_store else xr.Dataset(), record)
+
+
+def report_of(sources: Sequence[Source], title: str | None = None) -> str:
+    known = [_loaded(source) for source in sources if _kind(source)]
+    origins = [_origin(source, known[:index]) for index, source in enumerate(known)]
+    chapters: list[Chapter] = []
+    for index, source in enumerate(known):
+        enrichments = [other for other, origin in enumerate(origins) if origin == index]
+        linked = replace(source, origin=origins[index], enrichments=enrichments)
+        chapters.append(pkgutil.resolve_name(f"{__package__}.chapters.{_CHAPTERS[_kind(source)]}")(linked))
+    return render(
+        chapters, title or " and ".join(dict.fromkeys(c.title.lower() for c in chapters)).capitalize()
+    )
+
+
+def _kind(source: Source) -> str:
+    return next((name for name in _CHAPTERS if name in source.result), "")
+
+
+def _loaded(source: Source) -> Source:
+    if _kind(source) in _INPUTS:
+        return source
+    unused = ["path_gene", "path_weight", "membership"]
+    result = source.result.drop_vars(unused, errors="ignore")
+    return replace(source, result=result.compute(scheduler="threads"))
+
+
+def _origin(source: Source, earlier: Sequence[Source]) -> int | None:
+    """Which of the earlier results holds the queries of an enrichment."""
+    if "least_q" not in source.result:
+        return None
+    wanted = [file["identity"] for file in source.record.get("inputs", {}).get("queries", ())]
+    for index, other in reversed(list(enumerate(earlier))):
+        dims = {"atoms": ("network", "brain_network"), "localization": ("region",)}.get(_kind(other), ())
+        labels = [label for dim in dims for label in other.result[dim].values]
+        identity = f"{other.record.get('identity')}@{other.record.get('created')}"
+        is_other_run = bool(wanted and other.record) and identity not in wanted
+        if labels == source.result["query"].values.tolist() and not is_other_run:
+            return index
+    return None
