@@ -123,7 +123,7 @@ def _cache(step: FetchStep, service: str) -> UPath:
     """A mirror gets a cache of its own, so that its files never pass for the real service's."""
     output = store.locate(step.output)
     root = store.locate(step.cache) if step.cache else output.parent / "brainscale-cache"
-    if root.is_relative_to(output):
+    if store.is_within(root, output):
         raise BrainscaleError(f"The cache {root} lies inside the output. Choose another --cache.")
     if step.base_url is None:
         return root / service

@@ -16,7 +16,7 @@ from brainscale.simulate.atlas import simulate_atlas, simulated_gene_sets
 
 def run(step: SimulateStep) -> Findings:
     gene_sets = store.locate(step.write_gene_sets) if step.write_gene_sets else None
-    if gene_sets and gene_sets.is_relative_to(store.locate(step.output)):
+    if gene_sets and store.is_within(gene_sets, store.locate(step.output)):
         raise BrainscaleError(f"{gene_sets} lies inside the store. Write the gene sets beside it.")
     if gene_sets and gene_sets.exists() and not step.overwrite:
         raise BrainscaleError(f"{gene_sets} exists. Add --overwrite to replace it, or choose another name.")

@@ -76,8 +76,8 @@ def require_one_spelling(labels: Iterable[str], name: object, ontology: Ontology
     for first, *others in spellings.values():
         if others:
             raise BrainscaleError(
-                f"{name} has both {first!r} and {others[0]!r}. If they are the same, spell them alike; "
-                "if they are two regions, list both in an --ontology."
+                f"{name} has both {first!r} and {others[0]!r}. If they are the same, spell them alike. "
+                "If not, rename one or, for regions, list both in an --ontology."
             )
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from brainscale.atlas import Ontology
-from brainscale.errors import BrainscaleError, suggest
+from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.options.importing import ImportOptions
 from brainscale.readers.files import MATRIX_LIMIT, Source, read_text
 from brainscale.readers.genes import Gene
@@ -23,13 +24,24 @@ from brainscale.readers.labels import (
     whole_number_labels,
 )
 from brainscale.readers.places import Places, Rows, check_shape, unit_of
-from brainscale.readers.tables import GENE_COLUMN, Sheet, column_key, match_columns, number_text, open_sheet
+from brainscale.readers.tables import (
+    GENE_COLUMN,
+    Sheet,
+    column_key,
+    is_blank,
+    match_columns,
+    number_text,
+    open_sheet,
+)
 
 _NAME_HEADER = re.compile(
     r"(?i)|(.*[_ .])?id|(place|spot|cell|voxel|barcode|name|index|row|region|structure|sample|unnamed: 0)s?"
 )
-_GENE_HEADERS = {column_key(name) for name in ("gene", "gene_id", *GENE_COLUMN["gene"])} - {"acronym"}
+_SYMBOL_HEADERS = {column_key(name) for name in ("gene", *GENE_COLUMN["gene"])} - {"acronym"}
+_GENE_ID_HEADERS = ("geneid", "entrez", "entrezid")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|mean|average):?")
+_NUMBER_LIKE = re.compile(r"[-+−(<>$ .,]*\d[\d.,'’ ]*([eE][-+]?\d+)?[-)% ]*")
+_AXES = ("x", "y", "z")
 _ROWS_SAMPLED = 50
 
 
@@ -46,97 +58,140 @@ class ArrayMatrix:
         return np.nansum(self.values, axis=1, dtype=np.float64)
 
 
+class _Layout(NamedTuple):
+    """What each column of a table holds."""
+
+    header: list[str]
+    roles: dict[str, int]
+    """The columns of names, labels, sections, x, y and z, as far as there are any."""
+    values: list[int]
+    remarks: list[int]
+    """Other columns of text, which are left out."""
+    genes_in_rows: bool
+
+
 def read_matrix(source: Source, options: ImportOptions, ontology: Ontology | None = None) -> Places:
-    """Read a table with a row for each place: its name first, then genes and any label, section, x, y, z."""
+    """Read a table with a row for each place: its genes, and any name, label, section, x, y and z."""
     sheet = open_sheet(read_text(source, MATRIX_LIMIT), str(source))
-    header = _header(sheet)
-    is_turned = options.genes_in_rows or column_key(header[0]) in _GENE_HEADERS
-    has_names = is_turned or _starts_with_names(sheet, header)
-    special = {} if is_turned else _special_columns(header, has_names, options, sheet.name)
-    axes = [special[axis] for axis in "xyz" if axis in special]
-    columns = [place for place in range(has_names, len(header)) if place not in special.values()]
-    _refuse_totals([header[place] for place in columns], sheet.name, "column")
-    if not all(header[place] for place in columns):
-        raise BrainscaleError(
-            f"{sheet.name}, line {sheet.header_line}: a column has no name. Name or remove it."
-        )
-
-    text_columns = {"name": 0} | {role: special[role] for role in ("label", "section") if role in special}
-    texts: dict[str, list[str]] = {role: [] for role in text_columns}
-    rows, coordinates = [], []
-    decimal_comma = sheet.decimal_comma
-    for line, cells in sheet.rows():
-        if len(cells) < len(header) or any(cells[len(header) :]):
-            raise BrainscaleError(
-                f"{sheet.name}, line {line}: {len(cells):,} cells under {len(header):,} column names. "
-                "The file may be cut short, or a name may hold the separator without quotes."
-            )
-        for role, place in text_columns.items():
-            texts[role].append(cells[place])
-        numbers = _numbers(cells, axes + columns, header, decimal_comma, f"{sheet.name}, line {line}")
-        coordinates.append(numbers[: len(axes)].copy())
-        rows.append(numbers[len(axes) :].astype(np.float32))
-    check_shape(len(rows), len(columns), sheet.name)
-
-    values, symbols = np.stack(rows), [header[place] for place in columns]
-    names = whole_number_labels(texts["name"]) if has_names else [str(row + 1) for row in range(len(rows))]
+    layout = _layout(sheet, options)
+    texts, xyz, values = _read_rows(sheet, layout)
+    names = texts.get("name") or [str(row + 1) for row in range(len(values))]
+    symbols = [layout.header[place] for place in layout.values]
     _refuse_totals(names[-1:], sheet.name, "row")
-    if is_turned:
+    if layout.genes_in_rows:
         if not all(names):
             raise BrainscaleError(f"{sheet.name} has a row with no gene name. Name or remove it.")
         values, symbols, names = values.T, names, symbols
     places = Places(sheet.name, ArrayMatrix(values), list(map(Gene, symbols)), names, unit_of(values))
-    if "label" in special:
-        places.labels = whole_number_labels(texts["label"])
-        if special["label"]:  # Names of rows are all different by intent.
-            require_one_spelling(places.labels, sheet.name, ontology)
-    if "section" in special:
-        places.sections = whole_number_labels(texts["section"])
-        require_one_spelling(places.sections, sheet.name)
-    places.xyz = np.stack(coordinates) if axes else None
+    places.labels, places.sections = texts.get("label"), texts.get("section")
+    places.xyz = xyz if xyz.size else None
+    if layout.roles.get("label") != layout.roles.get("name"):  # Names differ by intent.
+        require_one_spelling(places.labels or (), sheet.name, ontology)
+    require_one_spelling(places.sections or (), sheet.name)
+    if layout.remarks:
+        left_out = listing(layout.header[place] for place in layout.remarks)
+        places.notes.append(
+            f"Columns of text were left out: {left_out}. --label-column makes regions of one."
+        )
     return places
 
 
-def _header(sheet: Sheet) -> list[str]:
-    header = sheet.header
-    rows = [cells for _, cells in islice(sheet.rows(), _ROWS_SAMPLED)]
-    if (
-        header[-1]
-        and rows
-        and all(len(cells) == len(header) + 1 for cells in rows)
-        and any(r[-1] for r in rows)
-    ):
-        return ["", *header]  # R writes no name above the row names.
-    return header[: max(place for place, cell in enumerate(header) if cell) + 1]
-
-
-def _starts_with_names(sheet: Sheet, header: list[str]) -> bool:
-    def is_number(cell: str) -> bool:
-        return bool(re.fullmatch(r"(?i)[-+−\d.,e ]*|n/?a|nan", cell))
-
-    firsts = [cells[0] for _, cells in islice(sheet.rows(), _ROWS_SAMPLED)]
-    # By majority: one mistyped number must not turn a gene into the names of the places.
-    return bool(_NAME_HEADER.fullmatch(header[0])) or 2 * sum(map(is_number, firsts)) < len(firsts)
-
-
-def _special_columns(header: list[str], has_names: bool, options: ImportOptions, name: str) -> dict[str, int]:
-    """Where the columns that are not genes stand, by their role."""
-    given = {"label": options.label_column, "section": options.section_column}
-    special = {}
-    for role, column in given.items():
-        if column is not None:
-            found = match_columns(header, {column: ()})
-            if not found:
-                raise BrainscaleError(f"{name} has no column {column!r}.{suggest(column, header)}")
-            special[role] = next(iter(found))
-    usual = {"label": LABEL_NAMES[1:], "section": SECTION_NAMES[1:], **XY_COLUMNS, "z": ()}
-    free = [
-        "" if place < has_names or place in special.values() else cell for place, cell in enumerate(header)
+def _layout(sheet: Sheet, options: ImportOptions) -> _Layout:
+    header, sample = sheet.header, [cells for _, cells in islice(sheet.rows(), _ROWS_SAMPLED)]
+    if all(len(cells) == len(header) + 1 for cells in sample) and any(cells[-1] for cells in sample):
+        header = ["", *header]  # R writes no name above the row names.
+    columns = [list(cells) for cells in zip_longest(*sample, fillvalue="")]
+    columns += [[]] * (len(header) - len(columns))
+    while not (header[-1] or any(columns[len(header) - 1])):
+        header = header[:-1]
+    is_text = [
+        any(cells) and not any(map(_is_number, cells)) and not all(map(is_blank, cells)) for cells in columns
     ]
-    found = match_columns(free, {role: aliases for role, aliases in usual.items() if role not in special})
-    special |= {role: place for place, role in found.items()}
-    has_positions = "x" in special and "y" in special
-    return {role: place for role, place in special.items() if has_positions or role not in ("x", "y", "z")}
+
+    keys = [column_key(cell) for cell in header]
+    symbols = [place for place, key in enumerate(keys) if key in _SYMBOL_HEADERS and is_text[place]]
+    ids = [place for place, key in enumerate(keys) if key in _GENE_ID_HEADERS]
+    genes_in_rows = options.genes_in_rows or bool(symbols or ids)
+    if genes_in_rows:
+        roles = {"name": [*symbols, *ids, 0][0]}
+    else:
+        roles = _roles(header, columns, is_text, options, sheet.name)
+    rest = [place for place in range(len(header)) if place not in (*roles.values(), *ids)]
+    values = [place for place in rest if not is_text[place]]
+    if not all(header[place] for place in values):
+        raise BrainscaleError(
+            f"{sheet.name}, line {sheet.header_line}: a column has no name. Name or remove it."
+        )
+    _refuse_totals([header[place] for place in values], sheet.name, "column")
+    return _Layout(header, roles, values, [place for place in rest if is_text[place]], genes_in_rows)
+
+
+def _roles(
+    header: list[str], columns: list[list[str]], is_text: list[bool], options: ImportOptions, name: str
+) -> dict[str, int]:
+    roles = {}
+    for role, column in {"label": options.label_column, "section": options.section_column}.items():
+        if column is not None:
+            if not (found := match_columns(header, {column: ()})):
+                raise BrainscaleError(f"{name} has no column {column!r}.{suggest(column, header)}")
+            roles[role] = next(iter(found))
+
+    def may_name(place: int) -> bool:
+        if _NAME_HEADER.fullmatch(header[place]) and (header[place] or place == 0 or is_text[place]):
+            return header[place].lower() not in (*LABEL_NAMES, *SECTION_NAMES) or is_distinct(place)
+        # By majority: one mistyped number must not turn a gene into the names of the places.
+        is_words = place == 0 and 2 * sum(_is_number(c) or is_blank(c) for c in columns[0]) < len(columns[0])
+        return is_words and is_distinct(place)
+
+    def is_distinct(place: int) -> bool:
+        return len(set(columns[place])) == len(columns[place])
+
+    if (place := next(filter(may_name, range(len(header))), None)) is not None:
+        roles["name"] = place
+    usual = {"label": LABEL_NAMES[1:], "section": SECTION_NAMES[1:], **XY_COLUMNS, "z": ()}
+    free = ["" if place in roles.values() else cell for place, cell in enumerate(header)]
+    found = match_columns(free, {role: aliases for role, aliases in usual.items() if role not in roles})
+    roles |= {role: place for place, role in found.items()}
+    has_positions = "x" in roles and "y" in roles
+    return {role: place for role, place in roles.items() if has_positions or role not in _AXES}
+
+
+def _read_rows(
+    sheet: Sheet, layout: _Layout
+) -> tuple[dict[str, list[str]], NDArray[np.float64], NDArray[np.float32]]:
+    """The columns of text, the positions and the values. Row by row, as text takes far more room."""
+    header, decimal_comma = layout.header, sheet.decimal_comma
+    axes = [layout.roles[axis] for axis in _AXES if axis in layout.roles]
+    texts: dict[str, list[str]] = {role: [] for role in layout.roles if role not in _AXES}
+    positions, rows = [], []
+    for line, cells in sheet.rows():
+        where = f"{sheet.name}, line {line}"
+        if len(cells) < len(header) or any(cells[len(header) :]):
+            raise BrainscaleError(
+                f"{where}: {len(cells):,} cells under {len(header):,} column names. "
+                "The file may be cut short, or a name may hold the separator without quotes."
+            )
+        if mixed := [header[place] for place in layout.remarks if _is_number(cells[place])]:
+            raise BrainscaleError(
+                f"{where}: column {mixed[0]!r} has a number here and text above. If it is a gene, leave "
+                "cells without a value empty. If not, remove it."
+            )
+        for role, column in texts.items():
+            column.append(cells[layout.roles[role]])
+        numbers = _numbers(cells, axes + layout.values, header, decimal_comma, where)
+        positions.append(numbers[: len(axes)].copy())
+        rows.append(numbers[len(axes) :].astype(np.float32))
+    check_shape(len(rows), len(layout.values), sheet.name)
+    return (
+        {role: whole_number_labels(column) for role, column in texts.items()},
+        np.stack(positions),
+        np.stack(rows),
+    )
+
+
+def _is_number(cell: str) -> bool:
+    """Whether a cell is meant as a number, however it is spelled."""
+    return _NUMBER_LIKE.fullmatch(cell) is not None
 
 
 def _numbers(

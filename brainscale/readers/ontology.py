@@ -86,7 +86,8 @@ def _from_json(text: str, name: str) -> list[Region]:
             parent = (
                 above or node.get("parent_structure_id") or _parent_in_path(node.get("structure_id_path"))
             )
-            regions.append((int(node["id"]), node.get("acronym") or "", node.get("name") or "", int(parent)))
+            acronym, title = (str(node.get(key) or "").strip() for key in ("acronym", "name"))
+            regions.append((int(node["id"]), acronym, title, int(parent)))
             waiting += [(child, regions[-1][0]) for child in reversed(node.get("children") or [])]
     except (KeyError, TypeError, ValueError, AttributeError):
         raise BadFile(

@@ -36,6 +36,8 @@ _ROWS_SEARCHED = 60
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"
+# Beyond doubt: spaces, a second group, or the other mark before the decimals.
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?![.,]\d{3}$)([ '’.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _COMMA_NUMBER = rf"(?!{_GROUPED % ','}\b)[-+−]?\d+,\d+(?:[eE][-+]?\d+)?"
 
 
@@ -129,8 +131,10 @@ def integers(table: pd.DataFrame, column: str, blank: int | None = None) -> NDAr
 def number_text(cell: str, decimal_comma: bool, where: str) -> str:
     """A cell as Python spells numbers, or "" for a blank. Anything ambiguous is refused."""
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
-    if text.lower() in _BLANKS:
+    if is_blank(text):
         return ""
+    if grouped := _THOUSANDS.fullmatch(text):
+        text, decimal_comma = text.replace(grouped[1], "").replace(",", "."), False
     if decimal_comma and not re.fullmatch(_GROUPED % r"\.", text):
         text = text.replace(",", ".")
     elif decimal_comma or re.fullmatch(_GROUPED % ",", text):
@@ -144,6 +148,11 @@ def number_text(cell: str, decimal_comma: bool, where: str) -> str:
             "thousands separator, or leave the cell empty."
         )
     return text
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell in a column of numbers says that it has no value."""
+    return cell.lower() in _BLANKS
 
 
 def read_gene_list(source: Source) -> list[str]:
@@ -241,7 +250,7 @@ def match_columns(header: list[str], wanted: Mapping[str, Sequence[str]]) -> dic
 
 
 def _frame(sheet: Sheet, wanted: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    header = sheet.header[: _width(sheet.header)]
+    header = sheet.header
     found = match_columns(header, wanted)
     keys = [column_key(cell) for cell in header]
     if twice := [header[place] for place in found if keys.count(keys[place]) > 1]:
@@ -259,7 +268,7 @@ def _frame(sheet: Sheet, wanted: Mapping[str, Sequence[str]]) -> pd.DataFrame:
         raise BrainscaleError(f"{sheet.name} has a header but no rows. Save or export it again.")
     names = [found.get(place, cell) for place, cell in enumerate(header)]
     table = pd.DataFrame(rows, columns=names, index=pd.Index(lines, name="line"), dtype=object)
-    table = table.loc[:, ~table.columns.duplicated()]
+    table = table.loc[:, ~table.columns.duplicated() & ((table.columns != "") | (table != "").any())]
     table.attrs = {"source": sheet.name, "decimal_comma": sheet.decimal_comma}
     return table
 

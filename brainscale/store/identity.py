@@ -12,7 +12,7 @@ from upath import UPath
 
 from brainscale import __version__
 from brainscale.errors import BrainscaleError, redact
-from brainscale.store.locations import Location, existing, files_under, is_local
+from brainscale.store.locations import Location, existing, files_under, is_local, is_within
 from brainscale.store.records import ZARR_METADATA, find_record
 
 _LARGEST_HASHED_BYTES = 64 * 2**20
@@ -71,7 +71,7 @@ def _describe_input(source: UPath, target: UPath) -> dict[str, str]:
     if source == target:
         raise BrainscaleError(f"The output {target} is also an input. Choose another output.")
     record = None if source.is_file() else find_record(source)
-    if target.is_relative_to(source) and (source / ZARR_METADATA).exists():
+    if is_within(target, source) and (source / ZARR_METADATA).exists():
         raise BrainscaleError(f"The output {target} lies inside the input store. Choose another output.")
     if record and "identity" in record:
         # The time counts: equal options can give other data, as when a service is fetched twice.

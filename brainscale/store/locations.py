@@ -73,6 +73,11 @@ def existing(location: Location) -> UPath:
     return path
 
 
+def is_within(path: UPath, folder: UPath) -> bool:
+    """Whether `path` is `folder` or lies under it. `is_relative_to` fails between a disk and a bucket."""
+    return path.protocol == folder.protocol and path.is_relative_to(folder)
+
+
 def write_whole(path: UPath, content: bytes) -> None:
     """Write a file that is never seen half-written. Object stores promise this themselves."""
     if path.protocol in _BUCKETS:

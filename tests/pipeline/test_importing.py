@@ -119,3 +119,22 @@ def test_the_real_olfactory_bulb_has_its_known_markers(real_data, tmp_path, cli)
     cli("markers", tmp_path / "a.zarr", "--no-validate", "-o", tmp_path / "out")
     best = pd.read_csv(tmp_path / "out" / "regions.csv", index_col="region")["best_fitting_gene"]
     assert (best["1: Granular Cell Layer"], best["2: Mitral Cell Layer"]) == ("Penk", "Slc17a7")
+
+
+def test_sources_stores_and_exports_may_be_on_s3(zips, tmp_path, cli, bucket):
+    for file in zips.iterdir():
+        store.locate(f"{bucket}/zips/{file.name}").write_bytes(file.read_bytes())
+    store.locate(f"{bucket}/labels.zip").write_bytes(allen_zip(regions(), kind="gridAnnotation"))
+    cli("import", f"{bucket}/zips/", "--annotation", f"{bucket}/labels.zip", "-o", f"{bucket}/a.zarr")
+    assert_whole(f"{bucket}/a.zarr")
+    cli("export", f"{bucket}/a.zarr", "-o", f"{bucket}/a.h5ad")
+    cli("import", f"{bucket}/a.h5ad", "-o", tmp_path / "b.zarr")
+    values = open_atlas(tmp_path / "b.zarr").expression.sel(gene="G07").values
+    assert_array_equal(values.T.ravel(), energy(7)[regions() > 0])
+
+
+def test_networks_run_on_the_real_region_table(real_data, tmp_path, cli):
+    cli("import", real_data / "wide/region_by_gene_60x3958.csv.gz", "-o", tmp_path / "a.zarr")
+    cli("networks", tmp_path / "a.zarr", "--restarts", 1, "-o", tmp_path / "out")
+    (row,) = pd.read_csv(tmp_path / "out" / "slices.csv").itertuples()
+    assert (row.voxels, row.genes, row.networks) == (60, 3958, 40)

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from brainscale import open_atlas
 from brainscale.readers.services import ibl
-from tests.readers.allen_server import ANNOTATION
+from tests.readers.allen_server import ANNOTATION, grid, row
 from tests.readers.volume_files import allen_zip, energy, measured, regions, volume_of
 
 BIN, TABLE = "/atlas/agea/gene-expression.bin", "/atlas/agea/gene-expression.pqt"
@@ -66,3 +66,16 @@ def test_the_default_hashes_refuse_other_files_before_the_large_download(service
 def test_a_file_of_another_size_is_refused(service, fetch, hashes):
     service.files[BIN] += bytes(10)
     assert "offered 1,593,270 bytes where 1,593,260 belong" in fetch("ibl", *hashes, fails=True)
+
+
+@pytest.mark.parametrize("source", ["ibl", "allen"])
+def test_the_cache_may_be_on_s3(service, fetch, hashes, tmp_path, bucket, source):
+    service.catalogue["coronal"] = [row(1056, "Th")]
+    service.files[grid(1056)] = allen_zip(VOLUMES[0].astype("<f4"), 1056)
+    (tmp_path / "genes.txt").write_text("Th\n")
+    options = [*(hashes if source == "ibl" else ()), "--genes", tmp_path / "genes.txt", "--cache", bucket]
+    fetch(source, *options)
+    service.requests.clear()
+    fetch(source, *options, "--overwrite")
+    assert not service.requests
+    assert_holds(tmp_path, ["Th"])

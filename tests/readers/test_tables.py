@@ -25,6 +25,8 @@ SAVED = {
     "pasted twice": CLEAN.replace("\n3,", "\nid,gene,level\n3,"),
     "semicolons": 'sep=;\nid;gene;level\n312782578;NA;0,5\n312782582;"a, b; c";-1234,25\n3;=SUM(A1);n/a\n',
     "tabs": "id\tgene\tlevel\n312782578\tNA\t0.5\n312782582\ta, b; c\t-1234.25\n3\t=SUM(A1)\n",
+    "thousands": CLEAN.replace("312782578", '"312,782,578"').replace("-1234.25", "-1 234.25"),
+    "row names last": "id,gene,level,\n" + CLEAN.split("\n", 1)[1].replace("\n", ",r\n"),
     "quoted decimal commas": CLEAN.replace("0.5", '"0,5"').replace("-1234.25", '"-1234,25"'),
 }
 

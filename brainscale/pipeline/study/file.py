@@ -197,7 +197,7 @@ class _StageReader:
                 )
         path = store.locate(text)
         for source in filter(None, self.earlier.values()):
-            if path.is_relative_to(source.output):
+            if store.is_within(path, source.output):
                 check_link(option, source.name, source.step, path.path[len(source.output.path) :].strip("/"))
                 sources[text] = source
         return text
