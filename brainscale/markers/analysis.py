@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from brainscale import cluster
+from brainscale.cluster.placement import Turns
 from brainscale.errors import BrainscaleError, listing
 from brainscale.markers import graph
 from brainscale.markers.agreement import filter_by_agreement
@@ -17,7 +18,7 @@ from brainscale.markers.genes import choose_genes, lost_forced_genes, panel_rule
 from brainscale.markers.problem import Problem, Resources
 from brainscale.markers.regions import choose_regions
 from brainscale.markers.result import ResultBuilder
-from brainscale.markers.survey import Survey, survey
+from brainscale.markers.survey import USED, Survey, survey
 from brainscale.markers.tissue import Tissue
 from brainscale.options.markers import MarkerOptions
 from brainscale.store import Checkpoints
@@ -72,7 +73,7 @@ def find_markers(
     builder = ResultBuilder(atlas, tissue, regions, domains, surveyed, settings)
     problems = []
     for index, domain in enumerate(domains):
-        usable = np.flatnonzero(surveyed.usable[index])
+        usable = np.flatnonzero(surveyed.status[index] == USED)
         own = {region: regions[region].places for region in domain.regions}
         if not len(usable):
             builder.note(own, "No scores: no gene is measured and non-zero often enough around this region.")
@@ -106,7 +107,7 @@ def _solve(
     problems: list[Problem], surveyed: Survey, checkpoints: Checkpoints
 ) -> tuple[dict[int, Mapping[str, Any]], Mapping[str, Any] | None]:
     """Each region is a unit of work. Only those that no earlier run finished are planned."""
-    source = graph.Source(surveyed.blocks, shared(surveyed.layout), surveyed.is_held, surveyed.sums)
+    source = graph.Source(surveyed.blocks, shared(surveyed.layout), surveyed.is_held, surveyed.sums, Turns())
     is_shared = any(problem.options.shared_panel for problem in problems)
     pending = []
     for problem in problems:

@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from upath import UPath
 
 from brainscale.atlas import expression_chunks, stored_at
+from brainscale.kernels.markers.rows import gather
 from brainscale.markers.tissue import Tissue
 from brainscale.store.chunks import ChunkReader
 
@@ -31,9 +32,6 @@ class HeldBlock:
     @property
     def width(self) -> int:
         return self.values.shape[1]
-
-    def read(self, places: np.ndarray | None = None) -> np.ndarray:
-        return self.values.copy() if places is None else self.values[np.searchsorted(self.places, places)]
 
     def __sizeof__(self) -> int:
         return self.values.nbytes
@@ -80,8 +78,7 @@ class StoredBlock:
         bounds = np.flatnonzero(np.diff(chunk, prepend=-1, append=-1).any(axis=0))
         contents = reader.read([(chunk[1, first], column, chunk[0, first]) for first in bounds[:-1]])
         for first, stop, content in zip(bounds[:-1], bounds[1:], contents, strict=True):
-            rows = content[voxel[first:stop] % chunk_voxels, :, 0]
-            values[first:stop] = rows if rows.shape[1] == self.width else rows.take(genes, axis=1)
+            gather(content[..., 0], voxel[first:stop] % chunk_voxels, genes, values[first:stop], 0)
         if self.fillings:
             rows = places if self.places is None else np.searchsorted(self.places, places)
             values[np.isnan(values)] = self.fillings.of_rows(rows).values
@@ -101,12 +98,17 @@ class Layout:
     voxel: np.ndarray
     slice: np.ndarray
 
-    def read(self, block: Block, places: np.ndarray | None = None) -> np.ndarray:
-        """A new array of the block's rows at these places, or at all."""
+    def read(self, block: Block) -> np.ndarray:
+        """A new array of all the block's rows."""
         if isinstance(block, HeldBlock):
-            return block.read(places)
-        places = np.arange(len(self.voxel)) if places is None else places
-        return block.read(places, self.voxel[places], self.slice[places])
+            return block.values.copy()
+        return block.read(np.arange(len(self.voxel)), self.voxel, self.slice)
+
+    def find(self, block: Block, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An array that holds the block's values at these places, and their rows in it."""
+        if isinstance(block, HeldBlock):
+            return block.values, np.searchsorted(block.places, places)
+        return block.read(places, self.voxel[places], self.slice[places]), np.arange(len(places))
 
 
 @dataclass(frozen=True)
@@ -118,25 +120,30 @@ class Matrix:
     genes: np.ndarray | None = None
     """The columns in use; None for all."""
 
+    @property
+    def width(self) -> int:
+        return sum(block.width for block in self.blocks) if self.genes is None else len(self.genes)
+
     def read(self, places: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """The rows at these places, which are in rising order."""
-        ends = np.cumsum([0, *(block.width for block in self.blocks)])
-        genes = np.arange(ends[-1]) if self.genes is None else self.genes
-        values: np.ndarray = np.empty((len(places), len(genes)), dtype)
-        for block, start, end in zip(self.blocks, ends, ends[1:], strict=False):
-            first, stop = np.searchsorted(genes, [start, end])
-            if stop > first:
-                rows = self.layout.read(block, places)
-                is_whole = stop - first == block.width
-                values[:, first:stop] = rows if is_whole else rows.take(genes[first:stop] - start, axis=1)
-        return values
+        return self._read_into(np.empty((len(places), self.width), dtype), places)
 
     def stream(self, places: np.ndarray) -> Iterator[np.ndarray]:
-        """The same rows in float64, about 100 MB at a time."""
-        width = sum(block.width for block in self.blocks) if self.genes is None else len(self.genes)
+        """The same rows in float64, about 100 MB at a time. Each part overwrites the one before."""
         if len(places):
-            for part in np.array_split(places, -(-len(places) * width // _STREAMED_VALUES)):
-                yield self.read(part, np.float64)
+            parts = np.array_split(places, min(len(places), -(-len(places) * self.width // _STREAMED_VALUES)))
+            buffer = np.empty((len(parts[0]), self.width))
+            for part in parts:
+                yield self._read_into(buffer[: len(part)], part)
+
+    def _read_into(self, out: np.ndarray, places: np.ndarray) -> np.ndarray:
+        ends = np.cumsum([0, *(block.width for block in self.blocks)])
+        genes = np.arange(ends[-1]) if self.genes is None else self.genes
+        for block, start, end in zip(self.blocks, ends, ends[1:], strict=False):
+            first, stop = np.searchsorted(genes, [start, end])
+            if stop > first and len(places):
+                gather(*self.layout.find(block, places), genes[first:stop] - start, out, first)
+        return out
 
 
 def gene_blocks(atlas: xr.Dataset, tissue: Tissue, genes: np.ndarray) -> list[tuple[np.ndarray, Any]]:

@@ -1,6 +1,6 @@
 """Gram blocks, eigenproblems, lasso sweeps and panels, as the tasks of one Dask graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
+from brainscale.cluster.placement import Turns
 from brainscale.markers import eigen_sets, sparse_sets
 from brainscale.markers.blocks import HeldBlock, Matrix, StoredBlock, shared
 from brainscale.markers.problem import Problem, Resources, gram_of, sum_of
@@ -30,6 +31,7 @@ class Source:
     layout: Any
     is_held: bool
     sums: Sequence[Delayed]
+    turns: Turns
 
     def matrix(self, places: np.ndarray, genes: np.ndarray | None) -> Matrix:
         """E for a task that reads only these places. Dask fills in its lazy fields inside that task."""
@@ -38,6 +40,10 @@ class Source:
             wanted = shared(places)
             blocks = [dask.delayed(StoredBlock.cut)(block, wanted) for block in blocks]
         return Matrix(list(blocks), self.layout, genes)
+
+    def long_task(self, function: Callable[..., Any], *arguments: Any) -> Delayed:
+        with self.turns.next():
+            return dask.delayed(function)(*arguments)
 
 
 def eigen_bytes(problem: Problem, resources: Resources) -> int:
@@ -69,8 +75,13 @@ def plan_problems(
     for batch in _batches([problem.places for problem in small], resources.rows_bytes // (8 * widest), most):
         group = [small[index] for index in batch]
         places = np.unique(np.concatenate([problem.places for problem in group]))
-        task = dask.delayed(_solve_together)(
-            shared(group), source.matrix(places, None), places, source.sums, shared(resources)
+        task = source.long_task(
+            _solve_together,
+            shared(group),
+            source.matrix(places, None),
+            places,
+            source.sums,
+            shared(resources),
         )
         parts |= {region: [task] for problem in group for region in problem.regions}
     return parts, None
@@ -97,7 +108,9 @@ def _solve_together(
     resources: Resources,
 ) -> dict[int, dict[str, Any]]:
     block = HeldBlock(places, matrix.read(places))
-    source = Source([shared(block)], shared(matrix.layout), True, [shared(part) for part in sums])
+    source = Source(
+        [shared(block)], shared(matrix.layout), True, [shared(part) for part in sums], Turns(False)
+    )
     results = {}
     for problem in problems:
         (parts,) = dask.compute(
@@ -121,8 +134,9 @@ def _plan_problem(problem: Problem, source: Source, resources: Resources) -> tup
     needed = eigen_bytes(problem, resources)
     if solvable and needed > resources.memory:
         note = (
-            f"No eigenvector score: with {len(problem.genes):,} genes it needs {needed / 1e9:.1f} GB on one "
-            f"worker, and {resources.memory / 1e9:.1f} GB is available; use fewer genes, or fewer, larger workers."
+            f"No eigenvector score: with {len(problem.genes):,} genes it needs {needed / 1e9:.1f} GB on "
+            f"one worker, and {resources.memory / 1e9:.1f} GB is available; use fewer genes, or fewer and "
+            "larger workers."
         )
         _attach(parts, solvable, shared({region: {"eigen_note": note} for region in solvable}))
         solvable = []
@@ -141,11 +155,8 @@ def _plan_problem(problem: Problem, source: Source, resources: Resources) -> tup
         most = max(1, min(most, resources.rows_bytes // region_bytes))
     for first in range(0, len(regions), most or 1):
         batch = regions[first : first + most]
-        _attach(
-            parts,
-            batch,
-            dask.delayed(sparse_sets.sparse_results)(settings, batch, columns, hold, source.sums),
-        )
+        task = source.long_task(sparse_sets.sparse_results, settings, batch, columns, hold, source.sums)
+        _attach(parts, batch, task)
     if not problem.options.shared_panel:
         return parts, None
     return parts, dask.delayed(sparse_sets.shared_results)(settings, columns, hold, source.sums)
@@ -164,7 +175,8 @@ def _plan_grams(problem: Problem, source: Source, slots: int) -> dict[int, Delay
         # With fewer rows than this, moving a product costs more than making it.
         count = max(1, min(slots, len(places) // max(256, len(problem.genes) // 4)))
         level = [
-            dask.delayed(gram_of)(source.matrix(p, problem.genes), p) for p in np.array_split(places, count)
+            source.long_task(gram_of, source.matrix(p, problem.genes), p)
+            for p in np.array_split(places, count)
         ]
         while len(level) > 1:
             level = [dask.delayed(sum_of)(level[first : first + 3]) for first in range(0, len(level), 3)]
@@ -195,8 +207,8 @@ def _plan_eigen(
     for batch, as_gram in batches:
         matrix = source.matrix(eigen_sets.places_needed(problem, batch), problem.genes)
         solved = [
-            dask.delayed(eigen_sets.solve_fits)(
-                settings, batch, shared(fits[share::shares]), matrix, grams, as_gram
+            source.long_task(
+                eigen_sets.solve_fits, settings, batch, shared(fits[share::shares]), matrix, grams, as_gram
             )
             for share in range(shares)
         ]

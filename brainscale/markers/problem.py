@@ -65,10 +65,12 @@ class Problem:
 
 def gram_of(matrix: Matrix, places: np.ndarray) -> np.ndarray:
     """Eᵀ E over one or more places."""
-    parts = (rows.T @ rows for rows in matrix.stream(places))
-    gram = next(parts)
-    for part in parts:
-        gram += part
+    parts = matrix.stream(places)
+    rows = next(parts)
+    gram, product = rows.T @ rows, None
+    for rows in parts:
+        product = np.matmul(rows.T, rows, out=product)
+        gram += product
     return gram
 
 

@@ -103,7 +103,7 @@ def _from_mask(atlas: xr.Dataset, tissue: Tissue, label: str, mask: np.ndarray, 
         mask = Grid.of(atlas).flatten(mask)
     if mask.shape != atlas["region_id"].shape:
         raise BrainscaleError(
-            f"The mask '{label}' has shape {mask.shape}, but the atlas's (voxel, slice) is {atlas.region_id.shape}."
+            f"The mask '{label}' has shape {mask.shape}, but the atlas has {atlas.region_id.shape}."
         )
     mask = np.nan_to_num(mask) != 0
     places = np.flatnonzero(tissue.pick(mask)).astype(np.int32)

@@ -78,7 +78,9 @@ class ResultBuilder:
     def _single_genes(self) -> dict[str, Any]:
         regions, surveyed = self._regions, self._surveyed
         membership = np.zeros((len(regions), len(self._tissue)), dtype=np.int8)
-        for domain in self._domains:
+        status = np.zeros(surveyed.fitting.shape, dtype=np.int8)
+        for domain, own in zip(self._domains, surveyed.status, strict=True):
+            status[domain.regions] = own
             for index in domain.regions:
                 membership[index, domain.places], membership[index, regions[index].places] = 1, 2
         voxels, tissue_voxels = (
@@ -93,6 +95,7 @@ class ResultBuilder:
             "place_voxel": self._tissue.voxel,
             "place_slice": self._tissue.slice,
             "membership": membership,
+            "gene_status": status,
             "localization": surveyed.localization,
             "fitting": surveyed.fitting,
             "uniform_reference": voxels / tissue_voxels,

@@ -25,7 +25,7 @@ _VARIABLES = MARKERS | {"cosine": Variable(("gene",), "Cosine with the given gen
 def similar_genes(
     atlas: xr.Dataset, gene: str, *, genes: Iterable[str] | None = None, **options: Any
 ) -> xr.Dataset:
-    """Every other gene's `cosine` with `gene`, highest first. Genes are filtered and filled as for markers."""
+    """Every other gene's `cosine` with `gene`, highest first, filtered and filled as for markers."""
     settings = TissueOptions.checked(options)
     tissue, query = Tissue.of(atlas, settings), one_gene(atlas, gene)
     columns, notes = choose_genes(atlas, genes)

@@ -33,7 +33,7 @@ def open_gram(problem: Problem, source: Mapping[int, np.ndarray] | Matrix, hold:
         nothing = np.broadcast_to(0.0, (genes, genes))
         return WholeGram([source.get(fold, nothing) for fold in range(problem.folds)])
     places = [problem.in_fold(problem.places, fold) for fold in range(problem.folds)]
-    held = [list(source.stream(part)) for part in places] if hold else None
+    held = [[source.read(part, np.float64)] for part in places] if hold else None
 
     def fetch(wanted: np.ndarray) -> np.ndarray:
         columns = np.zeros((len(wanted), problem.folds, genes))

@@ -20,6 +20,11 @@ from brainscale.markers.tissue import Tissue
 
 MOST_MISSING = 0.2
 FEWEST_POSITIVE = 10
+USED, PATCHY, RARE = range(3)
+REASONS = {
+    PATCHY: f"missing in over {MOST_MISSING:.0%} of the tissue",
+    RARE: f"non-zero in fewer than {FEWEST_POSITIVE} places",
+}
 
 # Up to this size in all, workers keep E between passes instead of reading the store again.
 _MOST_HELD_BYTES = 800 * 10**6
@@ -57,12 +62,11 @@ class _Plan:
 
 @dataclass(frozen=True)
 class GeneScores:
-    """The first three run over every surveyed gene; the next two over those that some domain can use."""
+    """The first two run over every surveyed gene; the next two over those that some domain can use."""
 
     is_invalid: np.ndarray
-    is_patchy: np.ndarray
-    """`(domain, gene)`, like `is_usable`."""
-    is_usable: np.ndarray
+    status: np.ndarray
+    """`(domain, gene)`: USED, PATCHY or RARE."""
     localization: np.ndarray
     fitting: np.ndarray
     profile: np.ndarray
@@ -74,7 +78,7 @@ class Survey:
     genes: np.ndarray
     """The atlas's index of each column of E."""
     left_out: dict[int, str]
-    usable: np.ndarray
+    status: np.ndarray
     """`(domain, column)`."""
     localization: np.ndarray
     fitting: np.ndarray
@@ -116,16 +120,15 @@ def survey(
             f"Expression is negative or infinite for {listing(labels[scores.is_invalid])}. Markers need "
             "amounts of expression, not z-scores or log ratios: import the values from before that step."
         )
-    kept = scores.is_usable.any(axis=0)
-    left_out = {int(genes[i]): _reason(scores.is_patchy[:, i]) for i in np.flatnonzero(~kept)}
+    kept = (scores.status == USED).any(axis=0)
+    left_out = {int(genes[i]): _reason(scores.status[:, i]) for i in np.flatnonzero(~kept)}
     if not kept.any():
         raise BrainscaleError(f"No gene can be used: each is {' or '.join(sorted(set(left_out.values())))}.")
     average = _average_reference(scores.profile, regions, domains)
-    usable = scores.is_usable[:, kept]
     return Survey(
         genes[kept],
         left_out,
-        usable,
+        scores.status[:, kept],
         scores.localization,
         scores.fitting,
         average,
@@ -136,18 +139,17 @@ def survey(
     )
 
 
-def _reason(is_patchy: np.ndarray) -> str:
-    patchy = f"missing in over {MOST_MISSING:.0%} of the tissue"
-    rare = f"non-zero in fewer than {FEWEST_POSITIVE} places"
-    return patchy if is_patchy.all() else f"{patchy}, or {rare}" if is_patchy.any() else rare
+def _reason(status: np.ndarray) -> str:
+    return ", or ".join(REASONS[code] for code in np.unique(status))
 
 
 def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarray, np.ndarray]]:
     values = plan.filler.layout.read(block)
     missing, positive, invalid = np.stack([count_values(values, d.places) for d in plan.domains], axis=1)
     sizes = np.array([len(domain.places) for domain in plan.domains])
-    is_patchy = missing > MOST_MISSING * sizes[:, None]
-    is_usable = ~is_patchy & (positive >= FEWEST_POSITIVE)
+    causes = [missing > MOST_MISSING * sizes[:, None], positive < FEWEST_POSITIVE]
+    status = np.select(causes, [PATCHY, RARE], USED).astype(np.int8)
+    is_usable = status == USED
     kept = is_usable.any(axis=0)
     if not kept.all():
         values = values.compress(kept, axis=1)
@@ -163,7 +165,7 @@ def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarr
         )
 
     products, localization, fitting, squares, profile = _score(values, is_usable[:, kept], plan)
-    scores = GeneScores(invalid.any(axis=0), is_patchy, is_usable, localization, fitting, profile)
+    scores = GeneScores(invalid.any(axis=0), status, localization, fitting, profile)
     return (scores, isinstance(block, HeldBlock)), block, (products, squares)
 
 
@@ -189,7 +191,7 @@ def _score(values: np.ndarray, usable: np.ndarray, plan: _Plan) -> tuple[np.ndar
 
 def _join(parts: Sequence[tuple[GeneScores, bool]]) -> tuple[GeneScores, bool]:
     scores = [part for part, _ in parts]
-    by_gene = ("is_invalid", "is_patchy", "is_usable", "localization", "fitting")
+    by_gene = ("is_invalid", "status", "localization", "fitting")
     joined = {name: np.concatenate([getattr(part, name) for part in scores], axis=-1) for name in by_gene}
     return GeneScores(**joined, profile=np.sum([part.profile for part in scores], axis=0)), parts[0][1]
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from brainscale.markers.survey import REASONS
+
 _TOP_GENES = 20
 
 
@@ -12,7 +14,7 @@ def _labels(result: xr.Dataset, indices: np.ndarray) -> list[str]:
 
 
 def best_genes(result: xr.Dataset, score: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each region's best gene by "localization" or "fitting", and its score; "" and NaN where none is usable."""
+    """Each region's best gene by "localization" or "fitting", and its score. Empty where none is usable."""
     values = result[score].values
     best = np.nan_to_num(values, nan=-1).argmax(axis=1)
     highest = values[np.arange(len(best)), best]
@@ -41,6 +43,7 @@ def region_table(result: xr.Dataset) -> pd.DataFrame:
         "panel": ["; ".join(_labels(result, members[-1])) if len(members) else "" for members in panels],
         "ridge": result["ridge"].values,
         "tissue_voxels": result["tissue_voxels"].values,
+        "genes": usable,
         "name": result["region_name"].values,
         "note": result["note"].values,
     }
@@ -129,3 +132,11 @@ def shared_table(result: xr.Dataset) -> pd.DataFrame:
 
 def left_out_table(result: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame({"gene": result["left_out_gene"].values, "reason": result["left_out_reason"].values})
+
+
+def locally_left_out_table(result: xr.Dataset) -> pd.DataFrame:
+    """Genes that fail the filters in one region's own tissue, and are used for others."""
+    status = result["gene_status"].values
+    region, gene = np.nonzero(status)
+    columns = {"region": result["region"].values[region], "gene": result["gene"].values[gene]}
+    return pd.DataFrame(columns | {"reason": [REASONS[code] for code in status[region, gene]]})

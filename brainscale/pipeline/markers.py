@@ -74,6 +74,8 @@ def _write_tables(result: xr.Dataset, folder: UPath) -> None:
     }
     if result.sizes["size"]:
         makers |= {"panels": tables.panel_table, "panel_sizes": tables.panel_size_table}
+    if result["gene_status"].any():
+        makers["left_out_locally"] = tables.locally_left_out_table
     if "shared_score" in result:
         makers["shared_panel"] = tables.shared_table
     for name, make in makers.items():
@@ -112,6 +114,10 @@ def _findings(result: xr.Dataset, output: str) -> Findings:
     if result.attrs["options"]["cross_validate"]:
         headline += f" In brackets: scores on held-out {result.attrs['folds']}."
     notes = [*result.attrs["notes"], *_left_out_notes(result), *_region_notes(table)]
+    if most := np.count_nonzero(result["gene_status"].values, axis=1).max():
+        notes.append(
+            f"Up to {most:,} more genes are too patchy or rare around a region: see left_out_locally.csv."
+        )
     if "shared_members" in result:
         notes.append(f"Shared panel: {', '.join(result['gene'].values[result['shared_members'].values])}.")
     return Findings(headline, shown, notes)

@@ -15,7 +15,7 @@ _FETCHED_AT_ONCE = 16
 
 
 class ChunkReader:
-    """For an array that brainscale wrote. Zarr's own reading allocates and copies each chunk several times."""
+    """For an array that brainscale wrote. Zarr itself allocates and copies each chunk several times."""
 
     def __init__(self, array: UPath) -> None:
         self._array = array
@@ -30,8 +30,8 @@ class ChunkReader:
         for path, content in zip(paths, found, strict=True):
             if isinstance(content, FileNotFoundError):
                 raise BrainscaleError(
-                    f"The store lacks its file {path}, as seen from {socket.gethostname()}. Copy or write the "
-                    "store again, and on a cluster keep it where every worker can read it."
+                    f"The store lacks its file {path}, as seen from {socket.gethostname()}. Copy or write "
+                    "the store again, and on a cluster keep it where every worker can read it."
                 )
             if isinstance(content, BaseException):
                 raise content

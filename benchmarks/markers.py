@@ -1,0 +1,151 @@
+"""Markers beside a NumPy script, and at scale. All data here is WIDENED or SIMULATED.
+
+python -m benchmarks.markers [paper] [fine] [allen] [tall] [wide]
+"""
+
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from distributed import Client, LocalCluster
+
+import brainscale
+from benchmarks.common import AGEA_GRID, CACHE, DATA, Measurement, agea_annotation, measure, widened_atlas
+from benchmarks.markers_script import gram_seconds, run_script
+from brainscale.atlas import Ontology, with_annotation
+from brainscale.cli import main as command
+
+PAPER_ONLY = {"panel_size": 0, "validate": False}
+# Coordinate descent stops at a duality gap, so the script's lasso is the less exact of the two.
+TOLERANCES = {"localization": 1e-6, "fitting": 1e-6, "eigen_score": 1e-6, "path_score": 2e-3}
+
+
+def apart(function: Callable, *arguments: Any) -> Any:
+    """In a process of its own, so that its memory is not counted as ours."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def warm_up(client: Client) -> None:
+    """A running cluster has its libraries imported and its kernels loaded."""
+    atlas = brainscale.simulate_atlas(genes=300)
+    for _ in client.nthreads():
+        brainscale.find_markers(atlas, regions="CTX,TH,STR,HY", panel_size=2)
+
+
+def timed(
+    store: Path, region_id: np.ndarray, ontology: Ontology, **options: Any
+) -> tuple[xr.Dataset, Measurement]:
+    with measure() as ours:
+        atlas = with_annotation(brainscale.open_atlas(store), region_id, ontology)
+        result = brainscale.find_markers(atlas, **options)
+    return result, ours
+
+
+def against_script(annotation: str, sample: int | None) -> None:
+    store, (volume, ontology) = widened_atlas(), agea_annotation(annotation)
+    region_id = AGEA_GRID.flatten(volume)
+    regions = [
+        region for region in ontology.ids if ontology.acronym(region) != "Brain" and region in region_id
+    ]
+    labels = [ontology.acronym(region) for region in regions]
+    with brainscale.connect() as client:
+        warm_up(client)
+        runs = [timed(store, region_id, ontology, regions=labels, **PAPER_ONLY) for _ in range(3)]
+    result, ours = sorted(runs, key=lambda run: run[1].seconds)[1]
+    voxels, genes = result.sizes["place"], result.sizes["gene"]
+    chosen = np.linspace(0, len(regions) - 1, sample or len(regions)).astype(int)
+    fractions = result["lambda_fraction"].values[:-1]  # Coordinate descent cannot do Λ = 0.
+    script = apart(run_script, store, region_id, [regions[index] for index in chosen], fractions)
+    seconds = script["measurement"].seconds + script["solving_seconds"] * (len(regions) / len(chosen) - 1)
+    gram = apart(gram_seconds, voxels, genes)
+
+    print(f"{annotation}, widened: {voxels:,} voxels × {genes:,} genes × {len(regions)} regions")
+    times = ", ".join(f"{run[1].seconds:.1f}" for run in runs)
+    print(
+        f"  brainscale  {ours.seconds:6.1f} s  {max(r[1].peak_gb for r in runs):.2f} GB  (median of {times})"
+    )
+    sampled = f"  (extrapolated from {len(chosen)} regions)" if sample else ""
+    print(f"  script      {seconds:6.1f} s  {script['measurement'].peak_gb:.2f} GB{sampled}")
+    print(
+        f"  {seconds / ours.seconds:.1f} times as fast; {ours.seconds / gram:.1f} Gram products of {gram:.2f} s"
+    )
+    compared = result.isel(region=chosen, lambda_fraction=slice(-1))
+    for name, theirs in script["scores"].items():
+        # At Λmax the solution is zero up to rounding, and its cosine is arbitrary.
+        difference = np.abs(compared[name].values - theirs)[..., 1 if name == "path_score" else 0 :].max()
+        print(f"  largest difference in {name}: {difference:.1e}")
+        assert difference < TOLERANCES[name], f"The answers disagree in {name}."
+
+
+def allen_atlas() -> Path:
+    store, source = CACHE / "simulated-allen.zarr", DATA / "allen_api"
+    if not (store / "zarr.json").exists():
+        files = [
+            "--annotation",
+            source / "P56_Mouse_gridAnnotation.zip",
+            "--ontology",
+            source / "structure_graph_1.json",
+        ]
+        command(
+            [str(word) for word in ("simulate", "-o", store, "--genes", 4345, *files)], standalone_mode=False
+        )
+    return store
+
+
+def describe(result: xr.Dataset, ours: Measurement) -> str:
+    sizes = f"{result.sizes['place']:,} voxels × {result.sizes['gene']:,} genes × {result.sizes['region']} regions"
+    counts = ", ".join(f"{int(result[f'{k}_score'].count())} {k}" for k in ("eigen", "lasso", "panel"))
+    memory = f"{ours.peak_gb:.2f} GB in all, {ours.largest_child_gb:.2f} GB in the largest worker"
+    return f"{sizes}: {ours.seconds:.1f} s, {memory}; scores: {counts}"
+
+
+def whole_ontology() -> None:
+    store = allen_atlas()
+    with brainscale.connect() as client:
+        warm_up(client)
+        with measure() as ours:
+            result = brainscale.find_markers(brainscale.open_atlas(store))
+    gram = apart(gram_seconds, result.sizes["place"], result.sizes["gene"])
+    print(f"Allen ontology, simulated, with panels and held-out scores\n  {describe(result, ours)}")
+    print(f"  {ours.seconds / gram:.1f} Gram products of {gram:.1f} s")
+
+
+def on_small_workers(title: str, stores: list[Path]) -> None:
+    print(f"{title}, widened, default options, on two workers limited to 2 GB each")
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **loopback) as small,
+        Client(small) as client,
+    ):
+        warm_up(client)
+        workers = set(client.nthreads())
+        for store in stores:
+            with measure() as ours:
+                result = brainscale.find_markers(brainscale.open_atlas(store))
+            print(f"  {describe(result, ours)}", flush=True)
+            for note in set(result["note"].values) - {""}:
+                print(f"    {note}")
+        assert set(client.nthreads()) == workers, "A worker was restarted for its memory."
+
+
+CASES = {
+    "paper": lambda: against_script("big12", sample=None),
+    "fine": lambda: against_script("fine", sample=8),
+    "allen": whole_ontology,
+    "tall": lambda: on_small_workers("More voxels", [widened_atlas(copies=copies) for copies in (2, 20)]),
+    "wide": lambda: on_small_workers("More genes", [widened_atlas(genes=20_000)]),
+}
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or ["paper", "fine"]:
+        CASES[case]()

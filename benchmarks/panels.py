@@ -1,0 +1,38 @@
+"""How often the panel search finds the optimum, on real genes, where every subset can be tried.
+
+python -m benchmarks.panels
+"""
+
+import numpy as np
+
+import brainscale
+from benchmarks.common import AGEA, AGEA_GRID, agea_annotation
+from brainscale.atlas import with_annotation
+from brainscale.kernels.markers import panels
+
+# Genes (evenly spaced among the 228) and panel size.
+PROBLEMS = [(228, 2), (228, 3), (228, 4), (80, 5)]
+
+
+def scores(atlas, size: int, most_subsets: float) -> np.ndarray:
+    panels._MOST_SUBSETS_OF_ALL_GENES = most_subsets
+    result = brainscale.find_markers(atlas, panel_size=size, eigen=False, validate=False)
+    assert (result["panel_is_optimal"] == bool(most_subsets)).all()
+    return result["panel_score"].values
+
+
+if __name__ == "__main__":
+    real = brainscale.read_atlas(AGEA / "genes").compute()
+    real = real.isel(gene=real["expression"].any(["voxel", "slice"]))
+    for genes, size in PROBLEMS:
+        gaps = []
+        for name in ("big12", "fine"):
+            volume, ontology = agea_annotation(name)
+            atlas = with_annotation(real, AGEA_GRID.flatten(volume), ontology)
+            atlas = atlas.isel(gene=np.linspace(0, real.sizes["gene"] - 1, genes).astype(int))
+            gaps.extend(scores(atlas, size, np.inf) - scores(atlas, size, 0))
+        assert min(gaps) > -1e-9, "The search beat the enumeration, so one of them is wrong."
+        optimal = np.count_nonzero(np.array(gaps) < 1e-9)
+        print(
+            f"{size} of {genes} genes: the optimum in {optimal} of {len(gaps)} regions; worst gap {max(gaps):.1e}"
+        )
