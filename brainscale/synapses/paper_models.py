@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from brainscale.kernels.synapse_logistic import fit_logistic, log_softmax
-from brainscale.kernels.synapse_sums import SECOND_MOMENTS
+from brainscale.kernels.synapse_moments import SECOND_MOMENTS
 from brainscale.synapses.classifier import Classifier
 from brainscale.synapses.features import (
     FAMILIES,

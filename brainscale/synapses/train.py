@@ -9,7 +9,7 @@ import xarray as xr
 from sklearn.pipeline import Pipeline
 
 from brainscale.cluster import compute
-from brainscale.kernels.synapse_sums import offsets_nm
+from brainscale.kernels.synapse_brightness import offsets_nm
 from brainscale.options.synapses import TrainingOptions
 from brainscale.synapses.folds import check_class_sizes
 from brainscale.synapses.labelled import Labelled

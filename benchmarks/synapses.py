@@ -1,0 +1,179 @@
+"""Synapse accuracy, speed and memory.
+
+python -m benchmarks.synapses accuracy     smith200, and the control with shuffled labels
+python -m benchmarks.synapses detection    collman15 against synapses traced in electron micrographs
+python -m benchmarks.synapses features     the paper's features, beside a NumPy loop over cubes
+python -m benchmarks.synapses million      `synapses predict` on a million cubes, two workers
+python -m benchmarks.synapses volume       `synapses detect` on a 2.4 GB volume, two workers
+"""
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+import zarr
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
+
+import brainscale
+from benchmarks.common import DATA, measure
+from brainscale.images import cubes_per_chunk
+from brainscale.options.synapses import DetectStep, PredictStep
+from brainscale.pipeline.steps import run_step
+from brainscale.synapses.features import FAMILIES
+
+SYNAPSES = DATA / "synapses"
+SCORES = ["accuracy", "balanced_accuracy", "auc_synapse", "auc_type"]
+
+
+def smith():
+    folder = SYNAPSES / "smith200"
+    return brainscale.read_cubes(folder / "cubes.npz", folder / "labels.csv").compute()
+
+
+def accuracy():
+    cubes, plain = smith(), {"proteins": False, "learning_curve": False, "stress": False}
+    result = brainscale.evaluate_synapses(cubes, model="default,paper", repeats=10, **plain)
+    print("Ten shuffles:", result["score"].to_pandas().round(3).to_string(), sep="\n")
+    controls = [
+        brainscale.evaluate_synapses(cubes, shuffle_labels=True, repeats=1, seed=seed, **plain)["score"]
+        for seed in range(5)
+    ]
+    means = (sum(controls) / len(controls)).to_pandas()[SCORES]
+    print(f"Mean of five label permutations, over {len(means)} models:")
+    print(pd.concat([means.agg(["min", "max"]), means.loc[["default"]]]).round(3).to_string())
+
+
+def detection():
+    folder, voxel = SYNAPSES / "collman15", np.array([70, 80.6, 80.6])
+    options = {"channels": "PSD95,synapsin", "voxel_nm": voxel.tolist()}
+    volume = brainscale.read_volume(folder / "collman_15_native_res.tiff", **options)
+    truth = pd.read_csv(folder / "synapses.csv").query("in_tiff == 1 and label == 'excitatory'")
+    for threshold in (2, 2.5, 3, 3.5, 4):
+        found = brainscale.detect_synapses(volume, threshold=threshold)["position"].values
+        far = cdist(found * voxel, truth[["z", "y", "x"]].to_numpy() * voxel) > 300
+        hits = (~far[linear_sum_assignment(far)]).sum()
+        print(
+            f"{threshold} SD: {len(found)} candidates, precision {hits / len(found):.3f}, "
+            f"recall {hits / len(truth):.3f}, F1 {2 * hits / (len(found) + len(truth)):.3f}"
+        )
+
+
+def loop_features(cubes, layout):
+    """All six families, cube by cube, with the channels of a cube in one NumPy call."""
+    window = tuple(slice(at - 3, at + 4) for at in layout.centre)
+    at = (np.argwhere(np.ones((7, 7, 7))) - 3) * np.array(layout.voxel_nm)
+    squares, sides = (at**2).sum(axis=1), [np.array(layout.sides) == side for side in ("pre", "post")]
+
+    def spread(density):
+        mass = density.sum(axis=1)
+        means = density @ at / mass[:, None]
+        return mass, means, (density @ squares / mass - (means**2).sum(axis=1)) / 3
+
+    rows = []
+    for cube in cubes:
+        density = cube[:, *window].reshape(len(cube), -1).astype(float)
+        mass, means, variance = spread(density)
+        _, side_means, side_variance = spread(np.array([density[side].sum(axis=0) for side in sides]))
+        scatter = [means[part].var(axis=0).mean() for part in (slice(None), *sides)]
+        cleft = np.linalg.norm(side_means[0] - side_means[1])
+        rows.append(
+            np.concatenate([mass / mass.sum(), variance, scatter[:1], side_variance, scatter[1:], [cleft]])
+        )
+    features = np.array(rows)
+    features[:, -1] = np.abs(features[:, -1] - features[:, -1].mean())
+    return features
+
+
+def features():
+    real = smith().assign_attrs(centre=[4, 5, 5])
+    layout = brainscale.CubeLayout.of(real)
+    for dtype in (np.float32, np.uint8):
+        cubes = np.tile(real["cubes"].values.astype(dtype), (25, 1, 1, 1, 1))
+        transformer = brainscale.PaperFeatures(layout, FAMILIES).fit(cubes)
+        seconds, answers = {"brainscale": [], "loop": []}, {}
+        for _ in range(5):
+            for name, times in seconds.items():
+                start = time.process_time()
+                answers[name] = (
+                    loop_features(cubes, layout) if name == "loop" else transformer.transform(cubes)
+                )
+                times.append(time.process_time() - start)
+        ours, loop = (1e6 * min(times) / len(cubes) for times in seconds.values())
+        difference = np.abs((answers["brainscale"] - answers["loop"]) / answers["loop"].std(axis=0)).max()
+        print(
+            f"{dtype.__name__}: {ours:.1f} µs a cube, the loop {loop:.0f} µs: {loop / ours:.1f} times. "
+            f"Features differ by at most {difference:.0e} of their standard deviation."
+        )
+
+
+def repeated_store(path, chunk, repeats, attributes):
+    """A Zarr array in which one chunk of real data is REPEATED, by hard links so that it needs no disk."""
+    shape = np.multiply(chunk.shape, repeats).tolist()
+    array = zarr.create_array(
+        path,
+        shape=shape,
+        chunks=chunk.shape,
+        dtype=chunk.dtype,
+        attributes=attributes,
+        compressors=zarr.codecs.BloscCodec(cname="lz4"),
+    )
+    array[tuple(map(slice, chunk.shape))] = chunk
+    first, *others = (path.joinpath("c", *map(str, at)) for at in np.ndindex(repeats))
+    for other in others:
+        other.parent.mkdir(parents=True, exist_ok=True)
+        os.link(first, other)
+    return array
+
+
+def run_measured(step, array):
+    with brainscale.connect(workers=2), measure() as run:
+        findings = run_step(step)
+    print(findings.headline, findings.table.to_string(index=False), sep="\n")
+    print(
+        f"{array.nbytes / 1e9:.1f} GB of {array.dtype} in {run.seconds:.1f} s. Largest worker "
+        f"{run.largest_child_gb:.2f} GB, all processes {run.peak_gb:.2f} GB."
+    )
+
+
+def million():
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, real = Path(scratch), smith()
+        model = brainscale.train_synapses(real)
+        brainscale.save_model(model, folder / "model.npz")
+        cubes = real["cubes"].values.astype(np.uint8)
+        rows = np.arange(cubes_per_chunk(cubes.shape[1:], cubes.dtype)) % len(cubes)
+        repeats = -(-1_000_000 // len(rows))
+        attributes = {"channels": real["channel"].values.tolist(), "voxel_nm": real.attrs["voxel_nm"]}
+        array = repeated_store(folder / "cubes.zarr", cubes[rows], (repeats, 1, 1, 1, 1), attributes)
+        with dask.config.set(scheduler=None):
+            step = PredictStep(cubes=folder / "cubes.zarr", model=folder / "model.npz", output=folder / "out")
+            run_measured(step, array)
+        expected = np.tile(model.pipeline.predict(cubes)[rows], repeats)
+        found = brainscale.open_result(folder / "out")["probability"].values.argmax(axis=1)
+        print(f"{(found == expected).mean():.2%} equal the classes of the 200 cubes in memory.")
+
+
+def volume():
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        real = brainscale.read_volume(SYNAPSES / "sections", voxel_nm="70,100,100", channels="PSD95,SYNAPSIN")
+        attributes = {"channels": ["PSD95", "Synapsin"], "voxel_nm": real.attrs["voxel_nm"]}
+        array = repeated_store(
+            folder / "volume.zarr", real.values.astype(np.uint16), (1, 8, 6, 6), attributes
+        )
+        with dask.config.set(scheduler=None):
+            run_measured(DetectStep(volume=folder / "volume.zarr", output=folder / "out"), array)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (accuracy, detection, features, million, volume)}
+    with threadpool_limits(1), dask.config.set(scheduler="synchronous"):
+        for name in sys.argv[1:] or parts:
+            parts[name]()
