@@ -26,7 +26,7 @@ CUBES = {
     "left_out_reason": Variable(("left_out",), "Why"),
 }
 
-_CHUNK_BYTES = 32 * 2**20
+_CHUNK_BYTES = 12 * 2**20  # Larger arrays come fresh from the kernel each time, which is slow.
 _TILE = (32, 256, 256)
 _VOXEL_RANGE_NM = (2, 5000)
 

@@ -156,8 +156,9 @@ def _measure(block: _Block) -> Mapping[str, np.ndarray]:
     sums = []
     for image in map(read_region, block.images):
         values = smooth(image, block.sigma.tolist())[block.core]
-        count = (~np.isnan(values)).sum(axis=(1, 2))
-        values = np.nan_to_num(values, copy=False)
+        gaps = np.isnan(values)
+        values[gaps] = 0
+        count = gaps[0].size - gaps.sum(axis=(1, 2))
         squares = np.einsum("zyx,zyx->z", values, values, dtype=float)
         sums.append(
             [count, values.sum(axis=(1, 2), dtype=float), squares, (image[block.core] > 0).sum(axis=(1, 2))]

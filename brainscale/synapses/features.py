@@ -1,6 +1,7 @@
 """The features of Chen and Marchetti-Bowick (2009), as scikit-learn transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -33,16 +34,17 @@ class MomentFeatures(TransformerMixin, BaseEstimator):
                 require_both_sides(self.sides, f"The feature {family}")
         mean = 0.0
         if "cleft" in self.families:
-            distance, defined = self._cleft(moments)
+            distance, defined = self._cleft(pool_sides(moments, self.sides))
             mean = distance[defined].mean() if defined.any() else 0.0
         self.mean_cleft_nm_ = np.array(mean)
         return self
 
     def transform(self, moments: np.ndarray) -> np.ndarray:
         """Return (synapse, feature), family by family."""
-        return np.column_stack([self._family(name, moments) for name in self.families])
+        pooled = cache(lambda: pool_sides(moments, self.sides))
+        return np.column_stack([self._family(name, moments, pooled) for name in self.families])
 
-    def _family(self, family: str, moments: np.ndarray) -> np.ndarray:
+    def _family(self, family: str, moments: np.ndarray, pooled: Callable[[], np.ndarray]) -> np.ndarray:
         match family:
             case "brightness":
                 return np.sqrt(moments[..., 0])
@@ -53,11 +55,11 @@ class MomentFeatures(TransformerMixin, BaseEstimator):
             case "scatter":
                 return self._scatter(moments)
             case "side-diffuseness":
-                return self._diffuseness(pool_sides(moments, self.sides))
+                return self._diffuseness(pooled())
             case "side-scatter":
                 sides = np.asarray(self.sides)
-                return np.column_stack([self._scatter(moments[:, sides == s]) for s in SIDES])
-        distance, defined = self._cleft(moments)
+                return np.column_stack([self._scatter(moments[:, sides == s, :4]) for s in SIDES])
+        distance, defined = self._cleft(pooled())
         return np.abs(distance - self.mean_cleft_nm_) * defined
 
     def _diffuseness(self, moments: np.ndarray) -> np.ndarray:
@@ -71,8 +73,8 @@ class MomentFeatures(TransformerMixin, BaseEstimator):
         deviations = means - weights[:, None, :] @ means
         return np.einsum("nc,nc->n", weights, _square(deviations)) / self.dims
 
-    def _cleft(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pre, post = pool_sides(moments, self.sides).swapaxes(0, 1)
+    def _cleft(self, pooled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pre, post = pooled.swapaxes(0, 1)
         return np.sqrt(_square(pre[:, 1:4] - post[:, 1:4])), (pre[:, 0] > 0) & (post[:, 0] > 0)
 
 

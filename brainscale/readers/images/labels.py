@@ -147,7 +147,9 @@ def _one_spelling(cells: Iterable[str]) -> list[str]:
     """Names that differ in case or separators become the commonest of them. `PV+` is not `PV-`."""
     names = [_unescaped(cell) for cell in cells]
     keys = {
-        name: re.sub(r"(?<=\w)[\s_‐–-]+(?=[^\W\d])|\s", "", unicodedata.normalize("NFKC", name).casefold())
+        name: re.sub(
+            r"(?<=\w)[\s_‐–-]+(?=[^\W\d])|\s|\.$", "", unicodedata.normalize("NFKC", name).casefold()
+        )
         for name in set(names)
     }
     commonest = {keys[name]: name for name, _ in reversed(Counter(names).most_common())}

@@ -23,7 +23,7 @@ from brainscale.store.records import WORK_FOLDER, find_record
 _USUAL_CUBE_NM = (700, 1000, 1000)
 _MOST_CUBE_VOXELS = 2**21
 # A packed file is unpacked from its start for every chunk, so it gets few and large ones.
-_PACKED_CHUNKS = 8
+_PACKED_CHUNKS = 20
 
 
 def read_volume(source: Source, **options: Any) -> xr.DataArray:
