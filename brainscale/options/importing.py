@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from brainscale.options.base import Input, Options, Output, Step, WritingStep
-from brainscale.schema import ALLEN_ENERGY, COUNTS
 
 
 class ImportOptions(Options):
@@ -39,14 +38,6 @@ class ImportOptions(Options):
     )
     symbol_column: str | None = Field(None, description="AnnData: the var column of gene symbols.")
     genes_in_rows: bool = Field(False, description="Tables: rows are genes, and columns are places.")
-
-    @field_validator("unit")
-    @classmethod
-    def _known_unit(cls, unit: str | None) -> str | None:
-        words = (unit or "").lower().replace("-", " ").replace("_", " ").split()
-        if words and set(words) <= {"allen", "expression", "energy"} and words != ["expression"]:
-            return ALLEN_ENERGY
-        return COUNTS if words in (["count"], ["counts"]) else unit
 
     @field_validator("axes")
     @classmethod

@@ -36,7 +36,7 @@ def run_info(step: InfoStep) -> Findings:
     if not step.quality:
         return Findings("\n".join(lines), notes=described.notes)
 
-    summaries = []
+    summaries: list[xr.Dataset] = []
 
     def write(workspace: store.Workspace) -> None:
         summaries.extend(compute(quality(atlas)))

@@ -20,6 +20,7 @@ MIB = 2**20
 TEXT_LIMIT = 128 * MIB
 MATRIX_LIMIT = 1024 * MIB
 VOLUME_LIMIT = 512 * MIB
+MOST_CELLS = 30_000_000
 
 
 class BadFile(BrainscaleError):
@@ -46,6 +47,14 @@ def check_size(size: int, limit: int, name: object) -> None:
         raise BadFile(
             f"{name} expands to more than the limit of {limit // MIB:,} MiB for this kind of "
             "file. Check that it is the file you meant, or split or downsample it."
+        )
+
+
+def check_cells(text: str, name: object) -> None:
+    """Refuse a table that is small as text, but would not be as a string for each cell."""
+    if text.count("\n") + max(map(text.count, ",;\t")) > MOST_CELLS:
+        raise BadFile(
+            f"{name} has more than the limit of {MOST_CELLS:,} cells. Keep only the columns needed."
         )
 
 

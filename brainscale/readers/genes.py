@@ -37,8 +37,8 @@ def genes_from_names(
     """
     numbered = [re.fullmatch(r"(.+)_(\d+)", stem) for stem in stems]
     numbers_of: dict[str, list[str]] = {}
-    for found in filter(None, numbered):
-        numbers_of.setdefault(found[1], []).append(found[2])
+    for parts in filter(None, numbered):
+        numbers_of.setdefault(parts[1], []).append(parts[2])
     # In gene_1 ... gene_200 the numbers count files: they are not experiments of one gene.
     repeats = {
         symbol

@@ -104,7 +104,7 @@ def read_positions(source: Source, places: Sequence[str]) -> tuple[NDArray[np.fl
         table[axis] = numbers(table, axis)
     found = _by_place(table, places)
     position = found[axes].to_numpy(np.float64)
-    if lacking := [places[row] for row in np.flatnonzero(np.isnan(position[:, :2]).any(axis=1))]:
+    if lacking := [places[row] for row in np.flatnonzero(np.isnan(position[:, :2]).any(axis=1)).tolist()]:
         raise BrainscaleError(f"{source} gives no x and y for {listing(lacking)}. Every place needs them.")
     if "section" not in table:
         return position, None

@@ -20,9 +20,10 @@ from brainscale.readers.labels import read_labels, read_positions
 from brainscale.readers.matrix import read_matrix
 from brainscale.readers.ontology import read_ontology
 from brainscale.readers.places import places_reading
-from brainscale.readers.tables import describe_dates, read_gene_list, spreadsheet_dates
+from brainscale.readers.tables import column_key, describe_dates, read_gene_list, spreadsheet_dates
 from brainscale.readers.volumes.folder import read_folder
 from brainscale.readers.volumes.volume import split_suffix
+from brainscale.schema import ALLEN_ENERGY, COUNTS
 
 VOLUMES, ANNDATA, TABLE = "volumes", "AnnData", "a table"
 FILES = ("annotation", "ontology", "gene_table", "genes", "labels", "positions")
@@ -33,6 +34,9 @@ _OWN_OPTIONS = {
     ANNDATA: _FOR_PLACES | {"layer", "positions_key", "symbol_column"},
     TABLE: _FOR_PLACES | {"genes_in_rows"},
 }
+_UNITS = dict.fromkeys(("count", "counts"), COUNTS) | dict.fromkeys(
+    ("energy", "allen", "allenenergy", "expressionenergy", "allenexpressionenergy"), ALLEN_ENERGY
+)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 
 
@@ -61,6 +65,8 @@ def open_source(
     if misplaced := sorted(given & set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[kind]):
         raise BrainscaleError(f"--{misplaced[0].replace('_', '-')} does not apply to {kind}. Leave it out.")
 
+    if options.unit is not None:
+        options = options.model_copy(update={"unit": _UNITS.get(column_key(options.unit), options.unit)})
     ontology = read_ontology(file) if (file := files.get("ontology")) else None
     gene_table = GeneTable(file) if (file := files.get("gene_table")) else None
     wanted = read_gene_list(file) if (file := files.get("genes")) else None

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from brainscale.errors import BrainscaleError
 from brainscale.kernels.symbols import describe_dates, spreadsheet_dates
-from brainscale.readers.files import Source, read_text
+from brainscale.readers.files import Source, check_cells, read_text
 
 # Column names, or a mapping from each name to the other names that it may go by.
 Columns = Sequence[str] | Mapping[str, Sequence[str]]
@@ -103,6 +103,7 @@ def read_table(source: Source, required: Columns = (), optional: Columns = ()) -
 
 def parse_table(text: str, name: str, required: Columns = (), optional: Columns = ()) -> pd.DataFrame:
     """`read_table` for text that is already in memory."""
+    check_cells(text, name)
     sheet = open_sheet(text, name, required)
     return _frame(sheet, {**_with_aliases(required), **_with_aliases(optional)})
 
@@ -118,7 +119,7 @@ def integers(table: pd.DataFrame, column: str, blank: int | None = None) -> NDAr
     for line, text in zip(table.index, _number_texts(table, column), strict=True):
         value = Decimal(text) if text else blank
         # Spreadsheets show 312782578 as 3.13E+08, and save what they show.
-        rounded = isinstance(value, Decimal) and abs(value) >= 1e5 and _drops_digits(value)
+        rounded = isinstance(value, Decimal) and _drops_digits(value)
         if value is None or rounded or value != int(value) or abs(value) >= 2**63:
             raise BrainscaleError(
                 f"{table.attrs['source']}, line {line}: {column!r} must be a whole number "
@@ -159,6 +160,7 @@ def read_gene_list(source: Source) -> list[str]:
     """Distinct gene names in the order given: one a line, one line of them, or a table's column."""
     name = str(source)
     text = re.sub(r"(?m)^ *#.*$", "", read_text(source))
+    check_cells(text, name)
     heads = [_first_rows(text, delimiter, name) for delimiter in _DELIMITERS]
     if any(match_columns(cells, GENE_COLUMN) for rows in heads for _, cells in rows):
         genes = list(_frame(open_sheet(text, name, GENE_COLUMN), GENE_COLUMN)["gene"])
@@ -282,4 +284,4 @@ def _number_texts(table: pd.DataFrame, column: str) -> list[str]:
 
 
 def _drops_digits(value: Decimal) -> bool:
-    return int(value.as_tuple().exponent) > 0
+    return abs(value) >= 100_000 and int(value.as_tuple().exponent) > 0

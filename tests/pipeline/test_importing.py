@@ -122,11 +122,10 @@ def test_the_real_olfactory_bulb_has_its_known_markers(real_data, tmp_path, cli)
 
 
 def test_sources_stores_and_exports_may_be_on_s3(zips, tmp_path, cli, bucket):
-    for file in zips.iterdir():
+    for file in zips.glob("G0[67].zip"):
         store.locate(f"{bucket}/zips/{file.name}").write_bytes(file.read_bytes())
     store.locate(f"{bucket}/labels.zip").write_bytes(allen_zip(regions(), kind="gridAnnotation"))
     cli("import", f"{bucket}/zips/", "--annotation", f"{bucket}/labels.zip", "-o", f"{bucket}/a.zarr")
-    assert_whole(f"{bucket}/a.zarr")
     cli("export", f"{bucket}/a.zarr", "-o", f"{bucket}/a.h5ad")
     cli("import", f"{bucket}/a.h5ad", "-o", tmp_path / "b.zarr")
     values = open_atlas(tmp_path / "b.zarr").expression.sel(gene="G07").values

@@ -65,6 +65,8 @@ def test_text_past_the_limit_is_refused(saved):
     path = saved(gzip.compress(b"0" * 9 * MIB, 1), "bomb.csv.gz")
     with pytest.raises(BrainscaleError, match="limit of 1 MiB"):
         read_text(path, MIB)
+    with pytest.raises(BrainscaleError, match="limit of 30,000,000 cells"):
+        read_table(saved(gzip.compress(b"," * 31_000_000, 1), "cells.csv.gz"))
 
 
 @pytest.mark.parametrize(

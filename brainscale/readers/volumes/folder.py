@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 from upath import UPath
 
 from brainscale.atlas import Ontology
@@ -43,6 +42,9 @@ class _Look(NamedTuple):
     experiment: int = 0
     is_allen_energy: bool = False
     is_oriented: bool = True
+
+
+_LOOKS = TypeAdapter(list[_Look])
 
 
 def read_folder(
@@ -146,27 +148,24 @@ def _look_at_all(files: list[UPath], options: ImportOptions, checkpoints: Checkp
         )
         for run in cut(len(opened), _FILES_PER_TASK)
     ]
-    looks = {}
-    rows = (row for result in compute(*tasks) for row in json.loads(str(result["looks"])))
-    for file, (problem, geometry, *rest) in zip(opened, rows, strict=True):
-        fields = [tuple(field) if isinstance(field, list) else field for field in geometry or ()]
-        looks[file] = _Look(problem, Geometry(*fields) if geometry else None, *rest)
+    found = (look for result in compute(*tasks) for look in _LOOKS.validate_json(str(result["looks"])))
+    looks = dict(zip(opened, found, strict=True))
     return [looks.get(file, _Look()) for file in files]
 
 
-def _look_at(files: Sequence[UPath], axes: str | None, peek: bool) -> dict[str, Any]:
-    rows: list[tuple[Any, ...]] = []
+def _look_at(files: Sequence[UPath], axes: str | None, peek: bool) -> dict[str, str]:
+    looks = []
     for file in files:
         try:
             volume = read_volume(file, axes=axes, expression=True, peek=peek)
             if not peek:
                 volume.expression()
         except BadFile as error:
-            rows.append((str(error), None))
+            looks.append(_Look(str(error)))
         else:
             facts = volume.experiment or 0, volume.is_allen_energy, volume.is_oriented
-            rows.append(("", astuple(volume.geometry), *facts))
-    return {"looks": json.dumps(rows)}
+            looks.append(_Look("", volume.geometry, *facts))
+    return {"looks": _LOOKS.dump_json(looks).decode()}
 
 
 def _usual_geometry(seen: dict[UPath, Geometry]) -> tuple[Geometry | None, str]:

@@ -175,7 +175,7 @@ def decode_metaimage(data: bytes, name: str, sibling: Sibling) -> Image:
     )
 
 
-DECODERS = {
+DECODERS: dict[str, Callable[[bytes, str, Sibling], Image]] = {
     ".nii.gz": decode_nifti,
     ".nii": decode_nifti,
     ".nrrd": decode_nrrd,

@@ -98,11 +98,17 @@ def to_pir(image: Image, name: str, axes: str | None) -> tuple[NDArray[Any], Geo
     if len(set(order)) < 3:
         raise BadFile(f"{name} has axes too oblique to tell apart. Resample it to straight ones.")
     flipped = [axis for axis in range(3) if along[axis, order[axis]] < 0]
-    values = np.flip(image.values.transpose(order), flipped)
+    values = np.flip(image.values.transpose(order), tuple(flipped))
     if image.spacing is None:
         return values, Geometry(values.shape, None)
-    if len(image.spacing) != 3 or not np.all(image.spacing > 0):
-        raise BadFile(f"{name} declares the voxel size {image.spacing}. Correct its header.")
+    if (
+        len(image.spacing) != 3
+        or not np.all(image.spacing > 0)
+        or not np.isfinite(image.spacing + origin).all()
+    ):
+        raise BadFile(
+            f"{name} declares the voxel size {image.spacing} and origin {origin}. Correct its header."
+        )
 
     scale = 1e-3 if image.spacing.min() >= _SMALLEST_MICRONS else 1.0
     spacing = tuple(float(f"{step:.6g}") for step in scale * image.spacing[order])
