@@ -1,15 +1,18 @@
 """Join the slices' networks into brain-wide ones, by their genes and their overlap in space."""
 
-import heapq
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist
 
 from brainscale.errors import BrainscaleError, suggest
 from brainscale.kernels.blas_threads import one_blas_thread
 from brainscale.kernels.dictionary import unit_rows
+from brainscale.kernels.merging import Merger
 from brainscale.networks.geometry import Plane
 from brainscale.networks.preprocess import KEPT
 from brainscale.networks.variables import NETWORKS
@@ -17,6 +20,7 @@ from brainscale.options.networks import LinkOptions
 from brainscale.schema import declare
 
 _FARTHEST_SLICE = 2  # so that a network continues past one bad section
+_TWIN_CORRELATION = 0.9
 
 
 def link_networks(networks: xr.Dataset, **options: Any) -> xr.Dataset:
@@ -38,7 +42,15 @@ def link_networks(networks: xr.Dataset, **options: Any) -> xr.Dataset:
         touching = (
             _touching(result, section, settings.link_overlap) if aligned else section[:, None] != section
         )
-        groups = _merge(profiles @ profiles.T, touching, settings.link_genes)
+        merger = Merger(profiles @ profiles.T, touching)
+    merger.merge_alike(settings.link_genes)
+    # Spare atoms cut a network into pieces, each with too few of its genes to be linked alone.
+    alone = np.array([part for part, group in merger.groups.items() if len(group) == 1], int)
+    for first, *others in _twins(result, section, alone):
+        for other in others:
+            merger.merge(first, other)
+    merger.merge_alike(settings.link_genes)
+    groups = [sorted(parts) for parts in merger.groups.values() if len(set(section[parts])) > 1]
     groups.sort(key=lambda parts: (-len(set(section[parts])), parts[0]))
 
     names = np.array([f"b{rank}" for rank in range(len(groups))], object)
@@ -54,7 +66,9 @@ def link_networks(networks: xr.Dataset, **options: Any) -> xr.Dataset:
         linked_to=linked_to,
         amplitude=amplitude,
         brain_weights=brain_weights,
-        brain_coherence=np.array([_coherence(profiles[parts]) for parts in groups], np.float32),
+        brain_coherence=np.array(
+            [_coherence(profiles[parts], section[parts]) for parts in groups], np.float32
+        ),
     )
     attributes = {
         "linked_by": "genes and overlap" if aligned else "genes",
@@ -97,46 +111,29 @@ def _touching(networks: xr.Dataset, section: np.ndarray, least_overlap: float) -
     return touching | touching.T
 
 
-def _merge(products: np.ndarray, touching: np.ndarray, least_correlation: float) -> list[list[int]]:
-    """Groups of two or more. A group's profile is the sum of its parts', so `products` just adds up."""
-    groups = {part: [part] for part in range(len(products))}
-    queue: list[tuple[float, int, int, int]] = []
-
-    def offer(one: int) -> None:
-        others = np.flatnonzero(touching[one])
-        scale = np.sqrt(products[one, one] * products[others, others])
-        correlations = products[one, others] / np.maximum(scale, 1e-30)
-        alike = correlations >= least_correlation
-        for other, correlation in zip(others[alike].tolist(), correlations[alike].tolist(), strict=True):
-            heapq.heappush(queue, (-correlation, one, other, len(groups[one]) + len(groups[other])))
-
-    for part in groups:
-        offer(part)
-    while queue:
-        _, one, other, size = heapq.heappop(queue)
-        if one not in groups or other not in groups or len(groups[one]) + len(groups[other]) != size:
-            continue  # one of them has changed since this offer
-        groups[one] += groups.pop(other)
-        for matrix in (products, touching):
-            matrix[one] += matrix[other]
-            matrix[:, one] += matrix[:, other]
-        touching[one, one] = touching[:, other] = False
-        offer(one)
-    return [sorted(parts) for parts in groups.values() if len(parts) > 1]
+def _twins(networks: xr.Dataset, section: np.ndarray, among: np.ndarray) -> Iterator[list[int]]:
+    """Those of `among` that lie in one slice and have nearly the same map."""
+    for index in np.unique(section[among]):
+        parts = among[section[among] == index]
+        maps = networks["atoms"].values[np.ix_(parts, networks["voxel_status"].values[:, index] == KEPT)]
+        if len(parts) > 1:
+            distances = pdist(unit_rows(maps - maps.mean(axis=1, keepdims=True)), "sqeuclidean") / 2
+            labels = fcluster(linkage(distances, "average"), 1 - _TWIN_CORRELATION, "distance")
+            yield from (parts[labels == label].tolist() for label in np.unique(labels))
 
 
 def _pool(weights: np.ndarray, section: np.ndarray, gene_norm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A group's gene weights, and the factor that puts each part's unit-norm map on a common scale."""
     sections = np.unique(section)
     by_slice = np.array([weights[section == index].sum(axis=0) for index in sections])
-    norms = gene_norm[sections].astype(np.float64)
-    mean = by_slice.sum(axis=0) / np.maximum((norms > 0).sum(axis=0), 1)
-    # How strongly the group's genes are expressed through each part, every gene on an equal footing.
-    relative = gene_norm[section] / np.maximum(np.linalg.norm(norms, axis=0), 1e-30)
-    amplitude = np.sum(weights * relative * mean, axis=1)
+    mean = by_slice.sum(axis=0) / np.maximum((gene_norm[sections] > 0).sum(axis=0), 1)
     is_member = 2 * (by_slice > 0).sum(axis=0) > len(sections)
+    # How strongly the group's genes are expressed through each part, every gene on an equal footing.
+    relative = gene_norm[section] / np.maximum(np.linalg.norm(gene_norm.astype(np.float64), axis=0), 1e-30)
+    amplitude = np.sum(weights * relative * mean**2, axis=1)
     return mean * is_member, amplitude / amplitude.max()
 
 
-def _coherence(profiles: np.ndarray) -> float:
-    return float(np.sum(profiles * unit_rows(profiles.sum(axis=0) - profiles), axis=1).mean())
+def _coherence(profiles: np.ndarray, section: np.ndarray) -> float:
+    own = np.array([profiles[section == index].sum(axis=0) for index in np.unique(section)])
+    return float(np.sum(unit_rows(own) * unit_rows(own.sum(axis=0) - own), axis=1).mean())

@@ -35,7 +35,7 @@ NETWORKS = {
     "linked_to": Variable(("network",), "The brain-wide network that it is part of; empty if none"),
     "amplitude": Variable(("network",), "Factor of its atom in the brain-wide network's map"),
     "brain_weights": Variable(("brain_network", "gene"), "Mean weight over the slices; 0 if not a member"),
-    "brain_coherence": Variable(("brain_network",), "Mean correlation of a part's weights with the rest's"),
+    "brain_coherence": Variable(("brain_network",), "Mean correlation of a slice's weights with the others'"),
 } | {name: Variable(("section",), description) for name, description in _CRITERIA.items()}
 
 GRID = {

@@ -56,6 +56,15 @@ def test_planted_networks_are_recovered_in_3d(atlas, networks):
     assert matched(atlas["planted_weights"].values, networks["brain_weights"].values).min() > 0.9
 
 
+def test_a_network_that_spare_atoms_cut_into_pieces_is_whole_in_3d():
+    rng = np.random.default_rng(0)
+    planted = rng.gamma(1, size=(60, 1)) * [1, 3]
+    values = planted[:, None] * rng.lognormal(0, 0.1, (60, 300, 2))
+    networks = find_networks(brainscale.grid_atlas(values, range(300), Grid((2, 6, 10), (1, 1, 1))), atoms=12)
+    assert networks["linked_to"].values.tolist() == ["b0"] * 24
+    assert matched(planted.reshape(1, -1), network_map(networks, "b0").reshape(1, -1)) > 0.99
+
+
 @pytest.mark.parametrize("form", ["constraint", "penalty"])
 def test_the_scores_follow_their_formulas(form):
     atlas = brainscale.simulate_atlas(genes=80, gaps=0).compute()
