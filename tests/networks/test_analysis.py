@@ -56,13 +56,14 @@ def test_planted_networks_are_recovered_in_3d(atlas, networks):
     assert matched(atlas["planted_weights"].values, networks["brain_weights"].values).min() > 0.9
 
 
-def test_a_network_that_spare_atoms_cut_into_pieces_is_whole_in_3d():
+def test_networks_that_spare_atoms_cut_into_pieces_are_whole_in_3d():
     rng = np.random.default_rng(0)
-    planted = rng.gamma(1, size=(60, 1)) * [1, 3]
-    values = planted[:, None] * rng.lognormal(0, 0.1, (60, 300, 2))
-    networks = find_networks(brainscale.grid_atlas(values, range(300), Grid((2, 6, 10), (1, 1, 1))), atoms=12)
-    assert networks["linked_to"].values.tolist() == ["b0"] * 24
-    assert matched(planted.reshape(1, -1), network_map(networks, "b0").reshape(1, -1)) > 0.99
+    planted = rng.gamma(0.5, size=(60, 2, 1)) * [1, 3]
+    values = np.repeat(planted, 150, axis=1) * rng.lognormal(0, 0.1, (60, 300, 2))
+    networks = find_networks(brainscale.grid_atlas(values, range(300), Grid((2, 6, 10), (1, 1, 1))), atoms=24)
+    assert set(networks["linked_to"].values) == {"b0", "b1"}
+    maps = np.array([network_map(networks, name).ravel() for name in ("b0", "b1")])
+    assert matched(planted.swapaxes(0, 1).reshape(2, -1), maps).min() > 0.99
 
 
 @pytest.mark.parametrize("form", ["constraint", "penalty"])
