@@ -1,5 +1,6 @@
 """Draw the described charts, and pictures on sheets, with matplotlib."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,14 +22,22 @@ from brainscale.report.style import COLOURS, Figure, literal
 
 _MARKERS = "os^D"
 _NO_VALUE, _OUTLINE = "#CDD1D6", "#3EE6F0"
+_HOLLOW = {"mfc": "none", "markersize": 6, "mew": 0.8}
 _PLANES_ACROSS = 4
 _MOST_NAMED_BARS = 80
 _WIDTH = 9.0
+_LETTERS_PER_INCH = 11
+_LONGEST_LABEL = 36
+
+
+def short(name: str) -> str:
+    """A name as a label, which must leave room for the chart."""
+    return literal(name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…")
 
 
 def _look(series: Series, position: int) -> dict[str, Any]:
     style = position if series.style is None else series.style
-    return {"color": COLOURS[style % 7], "marker": _MARKERS[style % len(_MARKERS)], "markersize": 4.5}
+    return {"color": COLOURS[style % 7], "marker": _MARKERS[style % len(_MARKERS)], "markersize": 4}
 
 
 def add_legend(figure: Figure, series: Sequence[Series]) -> None:
@@ -56,7 +65,7 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
         look = _look(series, position) | ({} if chart.markers else {"marker": ""})
         x = np.asarray(series.x)
         if series.heldout is not None:
-            axes.plot(x, series.heldout, ls="--", mfc="white", **look)
+            axes.plot(x, series.heldout, ls="--", **look | _HOLLOW)
         axes.plot(x, series.values, **look)
     if chart.level:
         axes.axhline(chart.level[0], color="0.6", linewidth=0.8, zorder=0)
@@ -66,9 +75,9 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
         side = -1 if at > np.mean(axes.get_xlim()) else 1
         axes.plot(at, height, "o", markersize=5, mfc="none", mec="black")
         axes.annotate(
-            literal(text),
+            short(text),
             (at, height),
-            (6 * side, 0),
+            (6 * side, -5 * (side < 0)),
             textcoords="offset points",
             ha="right" if side < 0 else "left",
             va="center",
@@ -78,6 +87,8 @@ def draw_lines(axes: Axes, chart: Lines) -> None:
         axes.set_xscale("log")
     elif chart.x_scale == "count":
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.margins(y=0.1)
     axes.set_title(literal(chart.title), fontsize=9)
     axes.set_xlabel(chart.x_label, fontsize=9)
     axes.set_ylabel(chart.y_label, fontsize=9)
@@ -92,7 +103,7 @@ def draw_dots(axes: Axes, chart: Dots, font: float) -> None:
         axes.plot(series.values, y, ls="", clip_on=False, **look)
         if series.heldout is not None:
             axes.hlines(y, series.values, series.heldout, look["color"], linewidth=0.8, zorder=1)
-            axes.plot(series.heldout, y, ls="", mfc="white", clip_on=False, **look)
+            axes.plot(series.heldout, y, ls="", clip_on=False, **look | _HOLLOW)
     axes.hlines(rows[1:] - 0.5, 0, 1, "0.92", linewidth=0.6, transform=axes.get_yaxis_transform(), zorder=0)
     _name_rows(axes, chart.rows, font)
     _name_rows(axes, chart.row_notes, font, at_right=True)
@@ -107,7 +118,7 @@ def draw_heat(axes: Axes, chart: Heat, font: float) -> None:
     shades = colormaps["Blues"].with_extremes(bad=_NO_VALUE)
     image = axes.imshow(chart.values, shades, vmin=0, vmax=chart.top, aspect="auto", interpolation="nearest")
     _name_rows(axes, chart.rows, font)
-    axes.set_xticks(range(len(chart.columns)), list(map(literal, chart.columns)), rotation=90, style="italic")
+    axes.set_xticks(range(len(chart.columns)), list(map(short, chart.columns)), rotation=90, style="italic")
     axes.tick_params(length=0, labelsize=font)
     axes.set_xlabel(chart.x_label)
     axes.figure.colorbar(
@@ -121,15 +132,13 @@ def _name_rows(axes: Axes, names: Sequence[str], font: float, at_right: bool = F
     look: dict[str, Any] = {"style": "italic", "color": "0.3"} if at_right else {"ha": "right"}
     for row, name in enumerate(names):
         at = 1.025 if at_right else -0.015
-        axes.text(
-            at, row, literal(name), transform=axes.get_yaxis_transform(), va="center", size=font, **look
-        )
+        axes.text(at, row, short(name), transform=axes.get_yaxis_transform(), va="center", size=font, **look)
 
 
 def sheet_size(sheet: Sheet) -> tuple[float, float]:
     """Inches for one picture with its title and keys."""
     if not sheet.planes:
-        return _WIDTH, 3.4
+        return _WIDTH, 4.0
     height, width = np.array([plane.size for plane in sheet.planes]).T
     rows = -(-len(width) // _PLANES_ACROSS)
     across = width.sum() if rows == 1 else _PLANES_ACROSS * width.max()
@@ -149,7 +158,10 @@ def draw_sheet(
     titled: bool = True,
 ) -> None:
     """One picture. `values`, the `outline` mask and the `regions` to border run over the sheet's cells."""
-    area.suptitle(literal(title), fontsize=10)
+    letters = int(_LETTERS_PER_INCH * area.bbox.width / area.dpi)  # type: ignore[attr-defined]
+    area.suptitle(
+        literal("\n".join(textwrap.fill(line, letters) for line in title.splitlines())), fontsize=10
+    )
     if not sheet.planes:
         _draw_bars(area.subplots(), sheet, values, outline, label)
         return
@@ -171,7 +183,7 @@ def draw_sheet(
             _add_borders(axes, plane, plane.cells >= 0, colors="0.6", linewidths=0.6)
         if regions is not None:
             colour = "black" if low < 0 else "white"
-            _add_borders(axes, plane, plane.paint(regions + 1, 0), colors=colour, linewidths=0.5, alpha=0.5)
+            _add_borders(axes, plane, plane.paint(regions + 1, 0), colors=colour, linewidths=0.5, alpha=0.3)
         if outline is not None:
             colour = "black" if low < 0 else _OUTLINE
             _add_borders(axes, plane, plane.paint(outline, 0), colors=colour, linewidths=1.1)
@@ -204,7 +216,7 @@ def _draw_bars(axes: Axes, sheet: Sheet, values: np.ndarray, outline: np.ndarray
     is_own = np.ones(sheet.size, bool) if outline is None else outline
     axes.bar(range(sheet.size), values, color=np.where(is_own, COLOURS[0], "#B4BCC6").tolist())
     names = sheet.bars if sheet.size <= _MOST_NAMED_BARS else []
-    axes.set_xticks(range(len(names)), list(map(literal, names)), rotation=90, fontsize=6.5)
+    axes.set_xticks(range(len(names)), list(map(short, names)), rotation=90, fontsize=6.5)
     axes.set_ylabel(literal(label), fontsize=8)
     axes.tick_params(axis="y", labelsize=8)
     axes.margins(x=0.005)

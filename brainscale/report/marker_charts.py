@@ -112,9 +112,9 @@ class MarkerCharts:
             ranks = np.unique((spread * ranks[-1]).round().astype(int))
         series = Series("", weights[order[ranks]].astype(np.float32), x=ranks + 1, style=_STYLES["eigen"])
         return Lines(
-            f"{self.labels[row]}: {scores_text(fitted, heldout)}",
+            f"Eigenvector: {scores_text(fitted, heldout)}",
             "Genes in order of weight",
-            "Weight in the eigenvector",
+            "Weight",
             [series],
             markers=len(order) < 30,
             x_scale="count",
@@ -126,13 +126,16 @@ class MarkerCharts:
         fitted, heldout = self.arrays["panel_curve"][row], self.arrays["panel_curve_heldout"][row]
         if not np.isfinite(fitted).any():
             return None
+        uniform = np.sqrt(self.arrays["uniform_reference"][row])
+        # Far below the curve, this line would only flatten it.
+        is_near = np.nanmin([fitted, heldout]) < uniform + 0.1
         return Lines(
             "Score against panel size",
             "Genes in the panel",
             "Fitting score",
             [Series("", fitted, heldout, x=self.arrays["size"])],
             x_scale="count",
-            level=(np.sqrt(self.arrays["uniform_reference"][row]), "a uniform signal"),
+            level=(uniform, "a uniform signal") if is_near else None,
         )
 
     def lasso_path(self, row: int) -> Lines | None:

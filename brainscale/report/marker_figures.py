@@ -31,8 +31,9 @@ def projection_figure(
     are drawn by section, and a table as bars. Gaps are filled as for markers.
     """
     if isinstance(genes, Mapping):
-        terms = [f"{weight:+.3g} {gene}" for gene, weight in genes.items()]
-        sets = {listing(terms, 6).replace(", ", " ").removeprefix("+"): genes} if genes else {}
+        terms = [f"{'−' if weight < 0 else '+'} {abs(weight):.3g} × {gene}" for gene, weight in genes.items()]
+        name = " ".join(terms).removeprefix("+ ") if len(terms) <= 6 else f"{len(terms):,} weighted genes"
+        sets = {name: genes} if genes else {}
     else:
         sets = {gene: {gene: 1.0} for gene in ([genes] if isinstance(genes, str) else genes)}
     if not 0 < len(sets) <= _MOST_PANELS:
@@ -93,7 +94,8 @@ def _view_title(charts: MarkerCharts, view: str) -> str:
     (fitted,), (heldout,) = charts.scores(view)
     genes = charts.arrays["gene"][np.flatnonzero(charts.arrays[f"{view}_weights"][0])]
     members = listing(genes, 5) if len(genes) <= 5 else f"{len(genes):,} genes"
-    return f"{SET_NAMES[view]}: {members}\n{'Localization' if view == 'eigen' else 'Fitting'} {scores_text(fitted, heldout)}"
+    measure = "Localization" if view == "eigen" else "Fitting"
+    return f"{SET_NAMES[view]}: {members}\n{measure} {scores_text(fitted, heldout)}"
 
 
 def _stack(
@@ -157,10 +159,24 @@ def coefficients_figure(result: xr.Dataset, regions: str | Sequence[str] | None 
         )
     across = min(3, len(curves))
     down = -(-len(curves) // across)
-    figure = Figure(figsize=(max(5, 0.4 + 3.4 * across), 1 + 2.1 * down), layout="constrained")
-    for number, curve in enumerate(curves, 1):
-        drawing.draw_lines(figure.add_subplot(down, across, number), replace(curve, x_label="", y_label=""))
-    figure.suptitle(f"Eigenvectors and their localization{origin_of(result)}", fontsize=11)
+    width, height = max(5, 0.4 + 3.4 * across), 0.9 + 2.3 * down
+    # Fixed margins: to solve for the layout of a dozen axes takes longer than to draw them.
+    margins = {
+        "left": 1.05 / width,
+        "right": 1 - 0.2 / width,
+        "bottom": 0.65 / height,
+        "top": 1 - 0.8 / height,
+    }
+    figure = Figure(figsize=(width, height))
+    cells = figure.add_gridspec(down, across, wspace=0.3, hspace=0.5, **margins)
+    for number, (row, curve) in enumerate(zip(rows, curves, strict=True)):
+        title = f"{charts.labels[row][:40]}\n{curve.title.partition(': ')[2]}"
+        drawing.draw_lines(
+            figure.add_subplot(cells[number]), replace(curve, title=title, x_label="", y_label="")
+        )
+    figure.suptitle(
+        f"Eigenvectors and their localization{origin_of(result)}", y=1 - 0.08 / height, fontsize=11
+    )
     figure.supxlabel(curves[0].x_label, fontsize=10)
     figure.supylabel(curves[0].y_label, fontsize=10)
     return figure

@@ -27,8 +27,8 @@ PICTURES = {
     "outline": Variable(("region", "cell"), "Whether the region lies behind this cell of the projection"),
 }
 
-# About 12 MB of a report. Views are added in order while they fit.
-_MOST_CELLS = 26 * 10**6
+# About 16 MB of a report. Views are added in order while they fit.
+_MOST_CELLS = 22 * 10**6
 _VIEWS_ALWAYS_KEPT = 2
 _MOST_VALUES_AT_ONCE = 2**23
 

@@ -7,22 +7,23 @@ from brainscale.atlas import Ontology, foreground
 from brainscale.errors import BrainscaleError, listing
 from brainscale.networks.tables import network_gene_sets
 from brainscale.report import drawing
+from brainscale.report.charts import score_text
 from brainscale.report.network_pictures import brain_wide_pictures, slice_pictures
 from brainscale.report.planes import Sheet, large_regions
 from brainscale.report.style import Figure, literal, origin_of
 
-_TOP_GENES = 4
+_TOP_GENES = 3
 _ACROSS = 4
 _MOST_NETWORKS = 48
 
 
 def network_figure(networks: xr.Dataset, name: str) -> Figure:
-    """A network such as "s38n0" over its slice's anatomy, or the projections of a brain-wide one such as "b0"."""
+    """A network ("s38n0") over its slice's anatomy, or the projections of a brain-wide one ("b0")."""
     if name in networks["network"].values:
         own = networks.sel(network=[name]).compute()
         sheet, (picture,), regions = _slice_pictures(own, int(own["slice"][0]))
         genes, stability = network_gene_sets(own)[name], float(own["stability"][0])
-        about = f", stability {stability:.2f}" * bool(np.isfinite(stability))
+        about = f", stability {score_text(stability)}" * bool(np.isfinite(stability))
     else:
         (sheet, (picture,)), regions = brain_wide_pictures(networks, foreground(networks), [name]), None
         genes = network_gene_sets(networks, brain_wide=True)[name]
@@ -50,7 +51,7 @@ def slice_figure(networks: xr.Dataset, number: int = 0) -> Figure:
     for area, picture, (name, genes), stability in zip(
         areas, pictures, sets.items(), own["stability"].values, strict=False
     ):
-        title = name + f", stability {stability:.2f}" * bool(np.isfinite(stability))
+        title = name + f", stability {score_text(stability)}" * bool(np.isfinite(stability))
         drawing.draw_sheet(
             area, sheet, picture, f"{title}\n{', '.join(genes[:2])}", regions=regions, titled=False
         )

@@ -11,10 +11,11 @@ from brainscale.atlas import Grid, Ontology
 
 # The axes that run down and across each picture of a volume.
 _PROJECTIONS = {
-    "Coronal, left at left": (1, 2),
-    "Sagittal, front at left": (1, 0),
-    "Horizontal, front at top": (0, 2),
+    "Coronal, left to right": (1, 2),
+    "Sagittal, front to back": (1, 0),
+    "Horizontal, from above": (2, 0),
 }
+_LEFT_RIGHT = 2
 _MOST_SECTIONS = 12
 _MOST_BARS = 400
 _MOST_LARGE_REGIONS = 16
@@ -134,6 +135,8 @@ def _raster(
     image = np.full([(extent[axis] - 1) // step[axis] + 3 for axis in axes], -1, np.int32)
     cells = np.unique(row * image.shape[1] + column, return_inverse=True)[1]
     image[row, column] = cells
+    if axes[0] == _LEFT_RIGHT:  # From above, with the front at the left, the right side is at the top.
+        image = image[::-1]
     height, width = (float(grid.voxel_mm[axis] * step[axis]) for axis in axes)
     return Plane(title, image, (height, width)), cells
 

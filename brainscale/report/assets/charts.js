@@ -27,8 +27,8 @@ function markerPath(style, x, y, r) {
 }
 
 function markers(style, points, { hollow = false, radius = 3.2, colour = colourOf(style), title } = {}) {
-  const d = points.map(([x, y]) => markerPath(style, x, y, radius)).join("");
-  const paint = { d, fill: hollow ? "white" : colour, stroke: colour, "stroke-width": radius > 2 ? 1.3 : 0 };
+  const d = points.map(([x, y]) => markerPath(style, x, y, hollow ? radius + 0.9 : radius - 0.3)).join("");
+  const paint = { d, fill: hollow ? "transparent" : colour, stroke: colour, "stroke-width": hollow ? 1.2 : 0.6 };
   return svg("path", paint, title && svg("title", {}, title));
 }
 
@@ -84,7 +84,7 @@ function frame(chart, width, height, above, ...marks) {
 function linesChart(chart, width) {
   const xRange = chart.x_range ?? extent(chart.series.map((one) => one.x), chart.x_scale === "log");
   const yRange = chart.y_range ?? extent([...chart.series.flatMap((one) => [one.values, one.heldout]), chart.level?.slice(0, 1)]);
-  const [left, top] = [60, 10];
+  const [left, top] = [24 + widthOf(axis(yRange, 0, 300).ticks.map(tickText)), 10];
   let [right, bottom] = [width - 10, top + Math.min(260, width * 0.62)];
   if (chart.is_map) {
     const scale = Math.min(680 / xRange[1], 520 / yRange[1]);
@@ -108,10 +108,11 @@ function linesChart(chart, width) {
 
   function named([atX, atY, text]) {
     const side = x(atX) > (left + right) / 2 ? -1 : 1;
-    const lift = chart.x_scale === "log" ? 14 : 0;
+    // The lasso's path falls to the right, so there is room under its point.
+    const [across, down, anchor] = chart.x_scale === "log" ? [0, 14, "middle"] : [9 * side, 0, side < 0 ? "end" : "start"];
     return [
       svg("circle", { cx: x(atX), cy: y(atY), r: text ? 4 : 8, fill: "none", stroke: "#1d2430" }),
-      label(x(atX) + 9 * side, y(atY) + lift, shortened(text), side < 0 ? "end" : "start", { class: "strong" }),
+      label(x(atX) + across, y(atY) + down, shortened(text), anchor, { class: "strong" }),
     ];
   }
 

@@ -45,7 +45,7 @@ const FORMATS = {
   number(value) {
     const size = Math.abs(value);
     if (size === Infinity) return "∞";
-    return size && (size < 1e-3 || size >= 1e6) ? value.toExponential(1) : String(Number(value.toPrecision(3)));
+    return size && (size < 1e-5 || size >= 1e6) ? value.toExponential(1) : String(Number(value.toPrecision(3)));
   },
 };
 const format = (form, value) => (known(value) ? FORMATS[form](value).replace(/^-/, "−") : "–");

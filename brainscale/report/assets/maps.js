@@ -7,6 +7,7 @@ const RAMPS = {
   blues: ["f7fbff", "deebf7", "c6dbef", "9ecae1", "6baed6", "4292c6", "2171b5", "08519c", "08306b"],
 };
 const NO_VALUE = [205, 209, 214];
+const THUMBNAIL_PIXELS = 100;
 const MOST_NAMED_BARS = 80;
 
 function colourAt(ramp, share) {
@@ -63,7 +64,16 @@ function borders({ cells, shape: [rows, columns] }, labelOfCell) {
   return path;
 }
 
-function planeView(sheet, plane, picture, { outline, regions, plain, onpoint }) {
+// A thumbnail has no use for every pixel of a mosaic of spots.
+function coarse(plane) {
+  const step = Math.floor(Math.max(...plane.shape) / THUMBNAIL_PIXELS) || 1;
+  const [rows, columns] = plane.shape.map((length) => Math.ceil(length / step));
+  const cells = new Int32Array(rows * columns).map((_, at) => plane.cells[step * (Math.floor(at / columns) * plane.shape[1] + (at % columns))]);
+  return { ...plane, cells, shape: [rows, columns] };
+}
+
+function planeView(sheet, whole, picture, { outline, regions, plain, onpoint }) {
+  const plane = plain ? (whole.thumbnail ??= coarse(whole)) : whole;
   const [rows, columns] = plane.shape;
   const palette = [NO_VALUE, ...range(sheet.shades).map((shade) => colourAt(picture.ramp, shade / (sheet.shades - 1)))];
   const canvas = raster(rows, columns, (pixel) => plane.cells[pixel] >= 0 && palette[picture.shades[plane.cells[pixel]]]);

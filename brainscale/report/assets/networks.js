@@ -27,7 +27,7 @@ function geneSearch(chapter, data, onchange) {
       column("Slice", "count", each("slice")),
       ...["Weight", "Cosine"].map((name) => column(name, "score", rows.map((row) => data[name.toLowerCase()][entries.get(row)] / THOUSANDTHS))),
       column("Regions", "text", each("regions")),
-      column("Top genes", "text", each("top")),
+      column("Top genes", "text", each("top_genes")),
     ];
     const leftOut = data.statuses.slice(1).map((reason, index) => {
       const slices = data.slices.filter((slice) => slice.status[gene] === index + 1).map((slice) => slice.number);
@@ -78,10 +78,10 @@ function networkDetail(chapter, data, row, slice) {
       ? [
           small(
             `${counted(network.genes, "gene")}. `,
-            known(network.stability) && `Stability ${format("score", network.stability)} of the map, and ${format("score", network.geneStability)} of the genes.`,
+            known(network.stability) && `Stability ${format("score", network.stability)} of the map, and ${format("score", network.gene_stability)} of the genes.`,
           ),
           sheetView(slice.sheet, slicePicture(slice, row), { regions: hasBorders && slice.large, describe, width: 640 }),
-          hasBorders && small("Lines are the borders of large regions. Point at the map for a region's name."),
+          hasBorders && small("Lines are the borders of regions. Point at the map for a region's name."),
         ]
       : [
           small(`${counted(network.genes, "gene")}, through ${counted(network.slices, "slice")}. Coherence ${format("score", network.coherence)}.`),
@@ -125,7 +125,7 @@ function networksView(chapter, data) {
         { class: "card", onclick: () => remember(chapter, choose(row)) },
         sheetView(slice.sheet, slicePicture(slice, row), { plain: true, width: 240 }),
         html("span", {}, html("b", {}, networks[row].network), " ", networks[row].regions),
-        html("span", { class: "gene" }, networks[row].top),
+        html("span", { class: "gene" }, networks[row].top_genes),
       );
     fill(cards, slice.networks.map(card));
     const facts = [

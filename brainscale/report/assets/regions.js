@@ -97,7 +97,7 @@ function regionDetail(chapter, data, row, state) {
       html("b", {}, data.viewNames[view]),
       html("span", { class: "what" }, describe(view)),
       html("span", {}, `${format("score", fitted)} ${measure}`),
-      html("span", {}, known(heldout) ? html("b", {}, format("score", heldout)) : "–", " held out"),
+      known(heldout) && html("span", {}, html("b", {}, format("score", heldout)), " held out"),
     );
   });
 

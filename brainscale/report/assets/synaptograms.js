@@ -27,7 +27,7 @@ function synaptogram(data, cube, number) {
     html("span", { class: "key" }, "depth, nm"),
     html("div", { class: "depths" }, range(sections).map((at) => html("span", {}, format("number", (at - z) * data.voxel[0])))),
     html("span"),
-    html("div", { class: "key" }, html("span", { class: "ruler", style: { width: `${(100 * data.scale) / across}%` } }), `${data.scale} nm`),
+    html("div", { class: "key" }, html("span", { class: "ruler", style: { width: `${(100 * data.scale) / across}%` } }), data.scale < 1000 ? `${data.scale} nm` : `${data.scale / 1000} µm`),
   );
 }
 

@@ -129,6 +129,11 @@ def counted(count: Any, noun: str, plural: str = "") -> str:
     return f"{int(count):,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def span(counts: Any) -> str:
+    least, most = min(counts), max(counts)
+    return f"{least:,} to {most:,}" if least < most else f"{most:,}"
+
+
 def joined(parts: Iterable[str]) -> str:
     *others, last = list(parts) or [""]
     return f"{', '.join(others)} and {last}" if others else last

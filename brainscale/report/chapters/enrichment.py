@@ -6,7 +6,7 @@ import xarray as xr
 from brainscale.enrichment.tables import enrichment_table, match_table
 from brainscale.errors import listing
 from brainscale.kernels.symbols import describe_dates
-from brainscale.report.chapters.chapter import Chapter, Source, counted, joined
+from brainscale.report.chapters.chapter import Chapter, Source, counted, joined, span
 from brainscale.report.charts import table
 
 _SIGNIFICANT = 0.05
@@ -48,11 +48,12 @@ def enrichment_chapter(source: Source) -> Chapter:
         ["collection", "sets", "matched", "match_rate"]
     ]
     rates = rates.set_axis(["Collection", "Sets", "Genes matched", "% of the study's genes"], axis=1)
-    cut = f"Only the {most} best sets of each query are shown, of {len(hits):,} in all; enrichment.csv has every one."
+    cut = f"Only each query's {most} best sets are shown. All {len(hits):,} hits are in enrichment.csv."
     return Chapter(
         source,
         "Enrichment",
-        f"{counted(result.sizes['query'], 'query', 'queries')} against {counted(matches['sets'].sum(), 'gene set')}",
+        f"{counted(result.sizes['query'], 'query', 'queries')} against "
+        f"{counted(matches['sets'].sum(), 'gene set')}",
         _findings(result, hits),
         [
             table("Enriched sets", caption, frame, forms, page=15, opens=source.origin),
@@ -111,8 +112,8 @@ def _methods(source: Source, matches: pd.DataFrame) -> list[str]:
         *(_UNIVERSES.get(kind, "") for kind in kinds),
         "It was narrowed to a given list."
         * ("list" not in kinds and bool(source.record.get("inputs", {}).get("universe"))),
-        f"The universe held {f'{sizes.min():,} to ' * bool(sizes.min() < sizes.max())}{sizes.max():,} distinct genes.",
-        f"Symbols were matched ignoring case{''.join(f', and through {n}' for n, used in through.items() if used)}.",
-        f"Sets with at least {options['min_set_size']:,}{largest} of those genes were tested, and p values were "
-        "adjusted over all of a query's tests in a collection (Benjamini and Hochberg, 1995).",
+        f"The universe held {span(sizes)} distinct genes.",
+        f"Symbols were matched {joined(['ignoring case', *(f'by {n}' for n in through if through[n])])}.",
+        f"Sets with at least {options['min_set_size']:,}{largest} of those genes were tested, and p values "
+        "were adjusted over all of a query's tests in a collection (Benjamini and Hochberg, 1995).",
     ]

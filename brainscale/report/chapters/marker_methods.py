@@ -19,8 +19,9 @@ def tissue_sentences(result: xr.Dataset, options: Mapping[str, Any], places: int
     return [
         data_sentence(result.attrs),
         f"The tissue was the {counted(places, labelled + noun)}{side}.",
-        f"Genes missing in over {MOST_MISSING:.0%} of it, or non-zero in fewer than {FEWEST_POSITIVE} {noun}s, "
-        f"were left out; other gaps were {'set to zero' if options['missing'] == 'zero' else f'given {filling}'}.",
+        f"Genes missing in over {MOST_MISSING:.0%} of it, or non-zero in fewer than {FEWEST_POSITIVE} "
+        f"{noun}s, were left out; other gaps were "
+        f"{'set to zero' if options['missing'] == 'zero' else f'given {filling}'}.",
     ]
 
 
@@ -37,15 +38,15 @@ def marker_methods(result: xr.Dataset) -> list[str]:
         * ("correlation" in result),
         f"Each region was compared only with {', restricted to '.join(filter(None, contrast))}."
         * any(contrast),
-        f"For {counted(result.sizes['region'], 'region')}, {counted(result.sizes['gene'], 'gene')} were scored "
-        "by localization, the share of the squared expression that lies in the region, and by fitting, the "
-        "cosine of the expression and the region's indicator (Grange and Mitra, 2012).",
+        f"For {counted(result.sizes['region'], 'region')}, {counted(result.sizes['gene'], 'gene')} were "
+        "scored by localization, the share of the squared expression that lies in the region, and by "
+        "fitting, the cosine of the expression and the region's indicator (Grange and Mitra, 2012).",
         _eigen_sentence(result),
         f"Sparse sets were fitted to the indicator by the non-negative lasso, with genes {scale}, at "
         f"Λ = {options['lambda_fraction']:g} Λmax.",
         *_panel_sentences(result),
-        f"Held-out scores come from {FOLDS}-fold cross-validation over {result.attrs['folds']}, with genes and "
-        "weights chosen anew in each training fold."
+        f"Held-out scores come from {FOLDS}-fold cross-validation over {result.attrs['folds']}, with genes "
+        "and weights chosen anew in each training fold."
         if options["cross_validate"]
         else "Scores were not cross-validated, so those of weighted sets are optimistic.",
     ]
@@ -67,8 +68,8 @@ def _panel_sentences(result: xr.Dataset) -> list[str]:
     return [
         f"Panels of up to {counted(options['panel_size'], 'gene')} with non-negative weights were chosen to "
         f"maximize the fitting score, by {search}." * bool(options["panel_size"]),
-        f"One shared panel of up to {counted(options['shared_panel'], 'gene')} was chosen to maximize the mean "
-        "fitting score of the regions." * bool(options["shared_panel"]),
+        f"One shared panel of up to {counted(options['shared_panel'], 'gene')} was chosen to maximize the "
+        "mean fitting score of the regions." * bool(options["shared_panel"]),
         f"Every panel had to hold {joined(options['force'])}." * bool(options["force"]),
         f"No panel could hold {joined(options['exclude'])}." * bool(options["exclude"]),
     ]

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from brainscale.atlas import Ontology
@@ -83,8 +82,9 @@ def _findings(result: xr.Dataset, charts: MarkerCharts, ranking: np.ndarray) -> 
             f"({score_text(charts.gene_heldout[most])} to {score_text(heldout[most])})"
         )
         findings.append(
-            f"On held-out {result.attrs['folds']}, the panel beats the best single gene by over {_CLEAR_GAIN} "
-            f"in {count:,} of {counted(np.isfinite(gain).sum(), 'region')}{example if count else ''}."
+            f"On held-out {result.attrs['folds']}, the panel beats the best single gene by over "
+            f"{_CLEAR_GAIN} in {count:,} of "
+            f"{counted(np.isfinite(gain).sum(), 'region')}{example if count else ''}."
         )
     if len(weak := ranking[heldout[ranking] <= np.sqrt(arrays["uniform_reference"][ranking])]):
         findings.append(
@@ -96,7 +96,8 @@ def _findings(result: xr.Dataset, charts: MarkerCharts, ranking: np.ndarray) -> 
         both = np.isfinite(held) if np.isfinite(held).any() else np.isfinite(own)
         findings.append(
             "The eigenvector, which weighs every gene with either sign, has a median localization of "
-            f"{scores_text(np.median(own[both]), np.median(held[both]))}, over {counted(both.sum(), 'region')}."
+            f"{scores_text(np.median(own[both]), np.median(held[both]))}, over "
+            f"{counted(both.sum(), 'region')}."
         )
     if charts.has("shared"):
         members = joined(arrays["gene"][arrays["shared_members"]])
@@ -177,10 +178,16 @@ def _explorer(source: Source, charts: MarkerCharts, ranking: np.ndarray) -> View
     return View("Regions", caption, "regions", data)
 
 
+def _top_genes(scores: np.ndarray) -> list[tuple[int, float]]:
+    order = np.argsort(-scores, kind="stable")[:_TOP_GENES]
+    order = order[np.isfinite(scores[order])]
+    return list(zip(order.tolist(), scores[order].round(6).tolist(), strict=True))
+
+
 def _region(charts: MarkerCharts, row: int) -> dict[str, Any]:
     arrays = charts.arrays
     single = {score: arrays[score][row] for score in ("fitting", "localization")}
-    top = {score: pd.Series(values).nlargest(_TOP_GENES).dropna().index for score, values in single.items()}
+    top = {score: _top_genes(values) for score, values in single.items()}
     scores = {kind: [each[row] for each in charts.scores(kind)] for kind in SET_NAMES if charts.has(kind)}
     scores["fitting"] = [charts.best["fitting"][1][row], charts.gene_heldout[row]]
     scores["localization"] = [charts.best["localization"][1][row], None]
@@ -205,7 +212,7 @@ def _region(charts: MarkerCharts, row: int) -> dict[str, Any]:
         "scores": scores,
         "panel": panel,
         "isOptimal": arrays["panel_is_optimal"][row],
-        "top": {score: [[g, round(single[score][g], 6)] for g in genes] for score, genes in top.items()},
+        "top": top,
         "lasso": lasso[np.argsort(-single["fitting"][lasso], kind="stable")].tolist(),
         "charts": list(
             filter(None, [charts.panel_curve(row), charts.lasso_path(row), charts.coefficients(row)])

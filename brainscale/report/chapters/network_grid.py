@@ -4,7 +4,7 @@ from brainscale.networks.graph import group_problems
 from brainscale.networks.grid_search import grid_table
 from brainscale.report.chapters.chapter import Chapter, Source, counted, joined
 from brainscale.report.chapters.networks import learning_sentences
-from brainscale.report.charts import Lines, Plate, Series, table
+from brainscale.report.charts import Lines, Plate, Series, score_text, table
 
 _CRITERIA = {
     "score": ("Overall score", "higher"),
@@ -37,7 +37,9 @@ def grid_chapter(source: Source) -> Chapter:
     names |= {name: title for name, (title, _) in defined.items()}
     frame = settings.sort_values("score", ascending=False, kind="stable")[list(names)].rename(columns=names)
     problems = grid["problem"].to_series().to_dict()
-    figures = joined(f"{title.lower()} {best[n]:.3f}" for n, (title, _) in defined.items() if n != "score")
+    figures = joined(
+        f"{title.lower()} {score_text(best[n])}" for n, (title, _) in defined.items() if n != "score"
+    )
     return Chapter(
         source,
         "Network settings",
@@ -50,7 +52,10 @@ def grid_chapter(source: Source) -> Chapter:
             Plate("Criteria", "Means over the slices. The recommended setting is ringed.", charts),
             table("All settings", "", frame, dict.fromkeys(frame.columns[:3], "number"), page=16),
         ],
-        [f"Not used: {group_problems(problems)}."] if any(problems.values()) else [],
+        [
+            "Genes were filtered in each slice, as the methods say. The report of `networks` lists them.",
+            *([f"Not used: {group_problems(problems)}."] if any(problems.values()) else []),
+        ],
         sentences=[
             *learning_sentences(
                 grid.attrs, f"λ = {joined(f'{s:g}' for s in grid['sparsity'].values)} in turn"

@@ -14,8 +14,8 @@ from brainscale.networks import tables
 from brainscale.networks.graph import group_problems
 from brainscale.networks.preprocess import GENE_STATUS, KEPT, LOW_VARIANCE, MISSING, MOST_MISSING, RARE
 from brainscale.networks.regions import main_regions
-from brainscale.report.chapters.chapter import Chapter, Source, counted, data_sentence, place_noun
-from brainscale.report.charts import Block, Lines, Plate, Series, View, score_text, table
+from brainscale.report.chapters.chapter import Chapter, Source, counted, data_sentence, place_noun, span
+from brainscale.report.charts import Block, Lines, Plate, Series, View, table
 from brainscale.report.network_pictures import brain_wide_pictures, slice_pictures
 from brainscale.report.pictures import Pictures, describe_sheet
 from brainscale.report.planes import large_regions
@@ -38,7 +38,7 @@ def networks_chapter(source: Source) -> Chapter:
         frame = wide[["Network", "Slices", "From", "To", "Coherence", "Genes", "Regions", "Top genes"]]
         blocks.append(table("Networks that span slices", caption, frame, {"Network": "key"}))
     own = networks.iloc[: result.sizes["network"]]
-    frame = own[["Network", "Slice", "Stability", "Genes", "Regions", "Top genes"]]
+    frame = own[["Network", "Slice", "Stability", "Gene stability", "Genes", "Regions", "Top genes"]]
     blocks.append(table("All networks", "", frame, {"Network": "key", "Slice": "count"}))
     if len(slices) > 1:
         blocks.append(_slice_plate(slices))
@@ -58,7 +58,12 @@ def networks_chapter(source: Source) -> Chapter:
 
 def _network_table(result: xr.Dataset, members: pd.DataFrame) -> pd.DataFrame:
     """The slices' networks, then the brain-wide ones."""
-    own = {"Slice": "slice", "Stability": "stability", "geneStability": "gene_stability", "wide": "linked_to"}
+    own = {
+        "Slice": "slice",
+        "Stability": "stability",
+        "Gene stability": "gene_stability",
+        "wide": "linked_to",
+    }
     local = pd.DataFrame({k: result[v].values for k, v in own.items()}, index=result["network"].values)
     wide = local.groupby("wide")["Slice"].agg(Slices="nunique", From="min", To="max")
     wide = wide.reindex(result["brain_network"].values).assign(Coherence=result["brain_coherence"].values)
@@ -82,9 +87,9 @@ def _findings(own: pd.DataFrame, wide: pd.DataFrame, slices: pd.DataFrame) -> li
     findings = ["There was one fit, so the networks' stability is unknown."]
     if own["Stability"].notna().any():
         findings = [
-            f"{(own['Stability'] >= _STABLE).sum():,} of {counted(len(own), 'network')} come back from other "
-            f"random starts, with a stability of {_STABLE} or more. The median is "
-            f"{score_text(own['Stability'].median())}."
+            f"{(own['Stability'] >= _STABLE).sum():,} of {counted(len(own), 'map')} come back from other "
+            f"random starts, with a stability of {_STABLE} or more. The genes' weights do so for "
+            f"{(own['Gene stability'] >= _STABLE).sum():,}."
         ]
     if len(wide):
         findings.append(
@@ -97,8 +102,8 @@ def _findings(own: pd.DataFrame, wide: pd.DataFrame, slices: pd.DataFrame) -> li
     findings.append(f"The networks explain {1 - slices['error'].median():.0%} of the signal{typical}.")
     if slices["anatomy_mi"].notna().any():
         findings.append(
-            f"Their agreement with the annotation is {slices['anatomy_mi'].median():.2f}{typical}, by adjusted "
-            "mutual information (0 is chance, and 1 the same partition)."
+            f"Their agreement with the annotation is {slices['anatomy_mi'].median():.2f}{typical}, by "
+            "adjusted mutual information (0 is chance, and 1 the same partition)."
         )
     return findings
 
@@ -109,7 +114,7 @@ def _explorer(source: Source, networks: pd.DataFrame, members: pd.DataFrame) -> 
     ontology = Ontology.of(result)
     slices = [_slice(result, ontology, tissue, i, side) for i in np.flatnonzero(result["networks"].values)]
     rows = networks.index.get_indexer(members["network"])
-    records = networks.rename(columns={"Top genes": "top"}).rename(columns=lambda n: n[0].lower() + n[1:])
+    records = networks.rename(columns=lambda name: name.lower().replace(" ", "_"))
     data = {
         "slices": slices,
         "networks": records.astype(object).where(records.notna(), None).to_dict("records"),
@@ -133,8 +138,8 @@ def _explorer(source: Source, networks: pd.DataFrame, members: pd.DataFrame) -> 
         "wide": _brain_wide(result, tissue, side),
     }
     caption = (
-        "A network is a map and the genes that follow it. Stability is the map's cosine with its match from "
-        "other random starts; below 0.8, read the network with care."
+        "A network is a map and the genes that follow it. Stability is the cosine of the map, or of the "
+        f"genes' weights, with its match from other random starts; below {_STABLE}, read it with care."
     )
     return View("Slice by slice" if len(slices) > 1 else "Networks", caption, "networks", data)
 
@@ -228,13 +233,14 @@ def learning_sentences(attrs: Mapping[Any, Any], sparsity: str) -> list[str]:
     return [
         data_sentence(attrs),
         f"In each slice, genes were left out if they were missing in over {MOST_MISSING:.0%} of the {noun}s"
-        f"{', ' if rare else ' or '}had {spread}{rare}. So were {noun}s missing in over {MOST_MISSING:.0%} of "
-        "the genes. Other gaps were filled from neighbours, or else with the gene's mean, and each gene was "
-        "scaled to unit norm.",
+        f"{', ' if rare else ' or '}had {spread}{rare}. So were {noun}s missing in over {MOST_MISSING:.0%} "
+        "of the genes. Other gaps were filled from neighbours, or else with the gene's mean, and each gene "
+        "was scaled to unit norm.",
         "Each slice was factorized by dictionary learning with non-negative sparse codes (Li et al., 2017), "
         f"with the sum of each gene's weights {rule} {sparsity}.",
-        f"Of {options['restarts']} random starts (seed {options['seed']}), the one with the lowest objective was "
-        "kept; a network's stability is the mean cosine of its map with its match in the others."
+        f"Of {options['restarts']} random starts (seed {options['seed']}), the one with the lowest "
+        "objective was kept; a network's stability is the mean cosine of its map with its match in the "
+        "others."
         if options["restarts"] > 1
         else f"There was one random start (seed {options['seed']}).",
     ]
@@ -242,15 +248,14 @@ def learning_sentences(attrs: Mapping[Any, Any], sparsity: str) -> list[str]:
 
 def _methods(result: xr.Dataset, slices: pd.DataFrame) -> list[str]:
     options = result.attrs["options"]
-    fewest, most = slices["networks"].min(), slices["networks"].max()
     ratio = f", one for every {options['ratio']:g} genes" if options["ratio"] else ""
     overlap = (
-        f"they lay at most two slices apart, their maps had a cosine of at least {options['link_overlap']:g}, and "
-        * (result.attrs["linked_by"] != "genes")
+        "they lay at most two slices apart, their maps had a cosine of at least "
+        f"{options['link_overlap']:g}, and " * (result.attrs["linked_by"] != "genes")
     )
     return [
         *learning_sentences(result.attrs, f"λ = {options['sparsity']:g}"),
-        f"{'Slices' if len(slices) > 1 else 'The slice'} had {f'{fewest} to ' * bool(fewest < most)}{most} networks{ratio}.",
+        f"There were {span(slices['networks'])} networks{' in a slice' * (len(slices) > 1)}{ratio}.",
         f"Networks of different slices were linked where {overlap}their gene weights had a correlation of at "
         f"least {options['link_genes']:g}." * (len(slices) > 1),
         "Agreement with anatomy is the adjusted mutual information of the strongest network and the region."

@@ -154,7 +154,7 @@ def _methods(source: Source, main: Sequence[str], models: int) -> list[str]:
         "otherwise."
         if options and models > ("default" in main)
         else "",
-        f"Scores come from {result.attrs['validation']}{seed}. Whatever was learned or chosen was learned inside "
-        "each training fold. Intervals are 95% bootstrap intervals.",
+        f"Scores come from {result.attrs['validation']}{seed}. Whatever was learned or chosen was learned "
+        "inside each training fold. Intervals are 95% bootstrap intervals.",
         "The saved model was then fitted to all the cubes." * (options.get("command") == "synapses train"),
     ]

@@ -133,6 +133,7 @@ def detections_chapter(source: Source) -> Chapter:
     figures = zip(
         *(result[n].values for n in ("class", "count", "density", "density_low", "density_high")), strict=True
     )
+    density = "The class “{}” has {:,}: {:.3g} per µm³ (95% interval {:.3g} to {:.3g})."
     detection = f"Candidates were the local maxima of {joined(attrs['thresholds'])}"
     if options:
         detection += (
@@ -144,7 +145,7 @@ def detections_chapter(source: Source) -> Chapter:
         source,
         "Synapse detection",
         f"{counted(result.sizes['synapse'], 'candidate')} in {attrs['volume_um3']:,.1f} µm³",
-        ["{}: {:,}, or {:.3g} per µm³ (95% interval {:.3g} to {:.3g}).".format(*row) for row in figures],
+        [density.format(*row) for row in figures],
         [
             Plate("Where they lie", caption, [chart]),
             _class_table(result),
@@ -170,7 +171,8 @@ def subtypes_chapter(source: Source) -> Chapter:
         rich = [joined(channels[i] for i in np.argsort(-row) if row[i] >= _RICH) for row in profiles]
         figures = zip(names, result["size"].values, result["stability"].values, rich, strict=True)
         findings = [
-            f"{name}: {counted(size, 'cube')}{f', rich in {proteins}' * bool(proteins)}; stability {stability:.2f}."
+            f"{name}: {counted(size, 'cube')}{f', rich in {proteins}' * bool(proteins)}; "
+            f"stability {stability:.2f}."
             for name, size, stability, proteins in figures
         ]
     step = -(-result.sizes["synapse"] // _MOST_POINTS)
@@ -210,7 +212,7 @@ def subtypes_chapter(source: Source) -> Chapter:
             f"A subtype's stability is its mean Jaccard index with its match in {refits}bootstrap refits.",
             "The number of subtypes was set beforehand."
             if options.get("clusters")
-            else "A number of subtypes was accepted only if all were stable, and the silhouette exceeded that "
-            "of Gaussian data with the same covariance." * bool(options),
+            else "A number of subtypes was accepted only if all were stable, and the silhouette exceeded "
+            "that of Gaussian data with the same covariance." * bool(options),
         ],
     )
