@@ -8,6 +8,7 @@ import xarray as xr
 
 import brainscale
 from brainscale.report import synapse_figures as figures
+from brainscale.store import locate
 
 QUICK = ("--repeats", 1, "--cv", 3)
 CLASSES = {"excitatory": "=SUM(A1)", "inhibitory": r"$\nonsense$ <b>", "non-synapse": "none"}
@@ -119,3 +120,19 @@ def test_figures_draw_users_text_as_it_is(study, step, name, shown):
         )
     assert shown in drawing.getvalue()
     assert "simulated data" in drawing.getvalue()
+
+
+def test_images_models_and_results_can_lie_in_an_object_store(study, cli, bucket):
+    folder, _ = study
+    for name, path in {"v.ome.tif": "sim/volume.ome.tif", "model.npz": "train/model.npz"}.items():
+        locate(f"{bucket}/{name}").write_bytes((folder / path).read_bytes())
+    model, stored = ("--model", f"{bucket}/model.npz"), f"{bucket}/cubes.zarr"
+    cli("synapses", "detect", f"{bucket}/v.ome.tif", *model, "-o", f"{bucket}/found")
+    positions = ("--positions", f"{bucket}/found/candidates.csv", "--edges", "pad")
+    cli("synapses", "import", f"{bucket}/v.ome.tif", *positions, "-o", stored)
+    expected = brainscale.open_result(folder / "detect")
+    np.testing.assert_array_equal(
+        brainscale.open_result(f"{bucket}/found")["probability"], expected["probability"]
+    )
+    found = brainscale.predict_synapses(brainscale.read_cubes(stored), brainscale.load_model(model[1]))
+    np.testing.assert_array_equal(found["label"], expected["label"])
