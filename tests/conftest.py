@@ -7,6 +7,11 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+from tests.cluster import services
+
+# Before any worker starts, since workers take their keys and endpoint from the environment.
+_S3_PORT = services.isolate_from_aws()
+
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -55,3 +60,24 @@ def cli(cluster_address):
         return result.output
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with services.s3_server(_S3_PORT) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    """The URL of a new bucket on the tests' own S3 server."""
+    yield s3.new_bucket()
+    s3.switch("up")
+
+
+@pytest.fixture(scope="session")
+def local_demo(cli, tmp_path_factory):
+    """The demo's folder, from a run on this machine."""
+    folder = tmp_path_factory.mktemp("demo")
+    cli("demo", "-o", folder)
+    return folder

@@ -12,6 +12,7 @@ from typing import Any
 import dask
 import distributed
 from dask.system import CPU_COUNT
+from distributed.core import Status
 from distributed.deploy import Cluster
 from distributed.system import MEMORY_LIMIT
 
@@ -123,9 +124,7 @@ def _start(settings: ClusterSettings, workers: int, stack: ExitStack) -> distrib
     try:
         cluster = stack.enter_context(kind(**_safe_options(kind, dict(settings.options), workers)))
         client = stack.enter_context(distributed.Client(cluster))
-        cluster.scale(workers)
-        if isinstance(cluster, distributed.SpecCluster):
-            cluster.sync(cluster._correct_state)  # `scale` submits in the background, and hides a refusal.
+        _scale(cluster, workers)
     except (TypeError, ValueError, RuntimeError, OSError) as error:
         cause = error.__cause__ or error
         raise BrainscaleError(f"The {kind.__name__} did not start: {str(cause).strip()}") from None
@@ -134,6 +133,29 @@ def _start(settings: ClusterSettings, workers: int, stack: ExitStack) -> distrib
     requested_workers[client] = workers
     _wait_for_a_worker(client, settings.wait_minutes)
     return client
+
+
+def _scale(cluster: Any, workers: int) -> None:
+    """`scale` submits jobs in the background, where a refusal would only be logged."""
+    if not isinstance(cluster, distributed.SpecCluster):
+        cluster.scale(workers)
+        return
+
+    async def submit() -> None:
+        cluster.scale(workers)
+        await cluster
+
+    background = logging.getLogger("tornado.application")
+    was_disabled, background.disabled = background.disabled, True
+    try:
+        cluster.sync(submit)
+    except Exception:
+        for job in cluster.workers.values():
+            if job.status == Status.created:  # Closing the cluster would trip over it.
+                job.status = Status.failed
+        raise
+    finally:
+        background.disabled = was_disabled
 
 
 def _safe_options(kind: type[Cluster], options: dict[str, Any], workers: int) -> dict[str, Any]:

@@ -10,7 +10,15 @@ from brainscale.store.datasets import (
     write_template,
 )
 from brainscale.store.identity import Recipe
-from brainscale.store.locations import Location, existing, files_under, is_local, is_within, locate, write_whole
+from brainscale.store.locations import (
+    Location,
+    existing,
+    files_under,
+    is_local,
+    is_within,
+    locate,
+    write_whole,
+)
 from brainscale.store.outputs import Workspace, produce
 from brainscale.store.records import read_record
 from brainscale.store.text import file_names, write_csv, write_gmt

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from upath import UPath
 
 from brainscale.errors import BrainscaleError
-from brainscale.store.locations import files_under, remove_files, write_whole
+from brainscale.store.locations import files_under, read_whole, remove_files, write_whole
 
 Arrays: TypeAlias = Mapping[str, Any]
 
@@ -76,7 +76,7 @@ def _run_and_save(file: UPath | None, function: Callable[..., Any], /, *args: An
 
 def _load(file: UPath) -> Arrays:
     try:
-        with np.load(io.BytesIO(file.read_bytes())) as arrays:
+        with np.load(io.BytesIO(read_whole(file))) as arrays:
             return dict(arrays)
     except (BadZipFile, EOFError, ValueError):
         remove_files(file.parent, [file.name])

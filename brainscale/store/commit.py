@@ -11,7 +11,14 @@ from contextlib import suppress
 from upath import UPath
 
 from brainscale.errors import BrainscaleError, listing
-from brainscale.store.locations import files_under, is_local, remove_files, remove_tree, write_whole
+from brainscale.store.locations import (
+    files_under,
+    is_local,
+    read_whole,
+    remove_files,
+    remove_tree,
+    write_whole,
+)
 from brainscale.store.records import FOLDER_RECORD, WORK_FOLDER, ZARR_METADATA
 
 _CHUNK_FOLDER = "/c"
@@ -63,9 +70,9 @@ def is_pending(output: UPath) -> bool:
 def finish(output: UPath) -> None:
     """Carry out the journal, or what is left of it."""
     work = output / WORK_FOLDER
-    journal = json.loads((work / _JOURNAL).read_bytes())
+    journal = json.loads(read_whole(work / _JOURNAL))
     if (work / _RETIRING).exists():
-        if old := json.loads((work / _RETIRING).read_bytes()):
+        if old := json.loads(read_whole(work / _RETIRING)):
             _move(output, work / "previous", old)
         remove_files(work, [_RETIRING])
     _move(output / journal["staged"], output, journal["new"])

@@ -11,21 +11,22 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from typing import Any, Self
 
+import dask
 import numpy as np
 import xarray as xr
 import zarr
 from upath import UPath
 from zarr.codecs import BloscCodec
 from zarr.errors import NodeNotFoundError
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from brainscale.errors import BrainscaleError
-from brainscale.store.locations import Location, is_local, locate
+from brainscale.store.locations import Location, is_local, locate, read_whole, remove_tree, write_whole
 from brainscale.store.records import RECORD_ATTRIBUTE, ZARR_METADATA, new_record, read_record
 
 _COMPRESSOR = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
 _CHUNK_FILE = re.compile(r"(.+)/c(/\d+)*")
-_READING_THREADS = 16
+_REQUESTS_AT_ONCE = 16
 
 
 def _zarr_store(path: UPath, read_only: bool) -> Any:
@@ -118,7 +119,10 @@ def _write(dataset: xr.Dataset, path: UPath, kind: str, compute: bool) -> None:
             dataset = dataset.assign({name: variable.astype(np.dtypes.StringDType())})
         if variable.dtype.kind == "f":
             encoding[name]["fill_value"] = np.nan
-    store = _zarr_store(path, read_only=False)
+    # Zarr asks a remote store several things in turn for each array. Finished files upload side by side.
+    is_direct = is_local(path) or (compute and dask.is_dask_collection(dataset))
+    files: dict[str, Any] = {}
+    store = _zarr_store(path, read_only=False) if is_direct else MemoryStore(files)
     dataset.to_zarr(  # type: ignore[call-overload]
         store,
         mode="w",
@@ -128,6 +132,10 @@ def _write(dataset: xr.Dataset, path: UPath, kind: str, compute: bool) -> None:
         compute=compute,
         write_empty_chunks=True,
     )
+    if not is_direct:
+        remove_tree(path)
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            list(pool.map(lambda name: write_whole(path / name, files[name].to_bytes()), files))
 
 
 def write_dataset(dataset: xr.Dataset, path: UPath, kind: str) -> None:
@@ -163,12 +171,12 @@ def unfilled_arrays(folder: UPath, files: list[str]) -> list[str]:
     chunks = Counter(found[1] for name in files if (found := _CHUNK_FILE.fullmatch(name)))
 
     def is_unfilled(node: str) -> bool:
-        metadata = json.loads((folder / node / ZARR_METADATA).read_bytes())
+        metadata = json.loads(read_whole(folder / node / ZARR_METADATA))
         if metadata["node_type"] != "array":
             return False
         sizes = zip(metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"], strict=True)
         return chunks[node] < math.prod(size and -(-size // chunk) for size, chunk in sizes)
 
     nodes = [name.rpartition("/")[0] for name in files if name.endswith(f"/{ZARR_METADATA}")]
-    with ThreadPoolExecutor(1 if is_local(folder) else _READING_THREADS) as pool:
+    with ThreadPoolExecutor(1 if is_local(folder) else _REQUESTS_AT_ONCE) as pool:
         return list(compress(nodes, pool.map(is_unfilled, nodes)))

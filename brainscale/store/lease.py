@@ -15,7 +15,7 @@ import psutil
 from upath import UPath
 
 from brainscale.errors import BrainscaleError
-from brainscale.store.locations import files_under, is_local, remove_files, write_whole
+from brainscale.store.locations import files_under, is_local, read_whole, remove_files, write_whole
 
 RENEW_SECONDS = 10
 EXPIRY_SECONDS = 120
@@ -111,7 +111,7 @@ def _holder() -> bytes:
 
 def _is_live(file: UPath) -> bool:
     try:
-        holder = json.loads(file.read_bytes())
+        holder = json.loads(read_whole(file))
     except (FileNotFoundError, ValueError):  # Released, or torn by a power cut.
         return False
     if holder["host"] == socket.gethostname():

@@ -78,6 +78,11 @@ def is_within(path: UPath, folder: UPath) -> bool:
     return path.protocol == folder.protocol and path.is_relative_to(folder)
 
 
+def read_whole(path: UPath) -> bytes:
+    """One request, where `read_bytes` makes two."""
+    return path.fs.cat_file(path.path)
+
+
 def write_whole(path: UPath, content: bytes) -> None:
     """Write a file that is never seen half-written. Object stores promise this themselves."""
     if path.protocol in _BUCKETS:

@@ -21,6 +21,7 @@ from brainscale.store.locations import (
     files_under,
     is_local,
     locate,
+    read_whole,
     remove_files,
     remove_tree,
     write_whole,
@@ -114,7 +115,7 @@ def finished_units(target: UPath, identity: str) -> int:
 def _current_run(target: UPath, identity: str) -> UPath | None:
     runs = target / WORK_FOLDER / _RUNS
     try:
-        current = json.loads((runs / _CURRENT_RUN).read_bytes())
+        current = json.loads(read_whole(runs / _CURRENT_RUN))
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     return runs / current["folder"] if current["identity"] == identity else None

@@ -10,7 +10,7 @@ from upath import UPath
 from brainscale import __version__
 from brainscale.errors import BrainscaleError
 from brainscale.schema import FORMAT_VERSION
-from brainscale.store.locations import Location, locate, write_whole
+from brainscale.store.locations import Location, locate, read_whole, write_whole
 
 WORK_FOLDER = ".brainscale"
 ZARR_METADATA = "zarr.json"
@@ -35,7 +35,7 @@ def write_record(folder: UPath, record: dict[str, Any]) -> None:
     target, content = folder / FOLDER_RECORD, record
     if (folder / ZARR_METADATA).exists():
         target = folder / ZARR_METADATA
-        content = json.loads(target.read_bytes())
+        content = json.loads(read_whole(target))
         attributes = content.setdefault("attributes", {})
         attributes[RECORD_ATTRIBUTE] = attributes.get(RECORD_ATTRIBUTE, {}) | record
     write_whole(target, json.dumps(content, indent=2).encode())
@@ -45,7 +45,7 @@ def find_record(folder: UPath) -> dict[str, Any] | None:
     """The record of a complete store or result, or None for anything else."""
     for name in (ZARR_METADATA, FOLDER_RECORD):
         try:
-            content = json.loads((folder / name).read_bytes())
+            content = json.loads(read_whole(folder / name))
             record = content["attributes"][RECORD_ATTRIBUTE] if name == ZARR_METADATA else content
             found, _ = record["format_version"], record["versions"]["brainscale"]
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):

@@ -1,7 +1,10 @@
 import itertools
 import json
 import os
+import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -10,11 +13,13 @@ import xarray as xr
 
 from brainscale import BrainscaleError, store
 from brainscale.errors import redact
-from brainscale.store import commit, lease
+from brainscale.store import commit, lease, outputs
 
 
-@pytest.fixture(params=["", "memory://"])
+@pytest.fixture(params=["", "memory://", "s3://"])
 def out(request, tmp_path):
+    if request.param == "s3://":
+        return store.locate(f"{request.getfixturevalue('bucket')}/out")
     return store.locate(f"{request.param}{tmp_path}/out")
 
 
@@ -94,7 +99,7 @@ def test_units_resume_only_for_the_same_options_and_input(out):
 
 
 def test_a_commit_cut_at_any_point_never_looks_whole_and_is_finished(out, monkeypatch):
-    moves = [(commit, "_rename")] if store.is_local(out) else [(type(out.fs), "copy"), (type(out.fs), "rm")]
+    moves = [(commit, "_rename") if store.is_local(out) else (out.fs, "copy"), (commit, "remove_files")]
     for cut in itertools.count():
         target, calls = out / str(cut), itertools.count()
         run(target, 1)
@@ -119,8 +124,6 @@ def test_a_commit_cut_at_any_point_never_looks_whole_and_is_finished(out, monkey
             value = store.read_record(target)["options"]["value"]
             assert stored(target) == [value] * 3
             assert (target / "tables" / f"{value}.csv").exists()
-        for file in list(store.files_under(target / ".brainscale" / "leases")):
-            (target / ".brainscale" / "leases" / file).unlink()
         run(target, 2, overwrite=True, before_end=fail)
         assert stored(target) == [2, 2, 2]
         assert list(store.files_under(target / "tables")) == ["2.csv"]
@@ -145,6 +148,121 @@ def test_the_hold_of_another_machine_lapses(out):
     store.write_whole(file, json.dumps(holder | {"renewed": time.time() - lease.EXPIRY_SECONDS}).encode())
     run(out, 1)
     assert stored(out) == [1, 1, 1]
+
+
+def test_of_runs_that_start_together_no_two_write(out):
+    start, writing, most = threading.Barrier(4), [], []
+
+    def note(work):
+        writing.append(1)
+        time.sleep(0.05)
+        most.append(len(writing))
+        writing.pop()
+
+    def contend(value):
+        start.wait()
+        try:
+            run(out, value, overwrite=True, before_end=note)
+        except BrainscaleError as error:
+            return str(error)
+
+    with ThreadPoolExecutor(4) as pool:
+        refusals = list(filter(None, pool.map(contend, range(4))))
+    assert all("Another run is writing" in refusal for refusal in refusals)
+    assert most == [1] * (4 - len(refusals))
+
+
+def test_a_run_that_was_taken_over_commits_nothing(out, monkeypatch):
+    def be_overtaken(work):
+        with monkeypatch.context() as patch:
+            patch.setattr(lease, "_is_live", lambda file: False)
+            run(out, 2)
+        time.sleep(0.1)  # Long enough to renew a lease that is no longer its own.
+
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.02)
+    with pytest.raises(BrainscaleError, match="took over"):
+        run(out, 1, overwrite=True, before_end=be_overtaken)
+    assert stored(out) == [2, 2, 2]
+
+
+def test_checkpoints_do_not_outlive_the_files_that_they_vouch_for(out, monkeypatch):
+    def write(work):
+        data = xr.Dataset({"x": ("n", [1, 1, 1])})
+        work.checkpoints.once("all", store.write_dataset, data, work.staged / "r.zarr", "test")
+
+    def die_when_committed(folder):
+        if (out / "provenance.json").exists():
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(outputs, "remove_tree", die_when_committed)
+        with pytest.raises(KeyboardInterrupt):
+            store.produce(out, "test", write, recipe=store.Recipe({}))
+    store.produce(out, "test", write, recipe=store.Recipe({}), overwrite=True)
+    assert stored(out) == [1, 1, 1]
+
+
+def test_a_damaged_checkpoint_is_named_and_then_redone(out):
+    def write(work):
+        work.checkpoints.once("unit", lambda: {"n": 3})
+        fail(work)
+
+    for expected in ("disk full", "damaged", "disk full"):
+        with pytest.raises((OSError, BrainscaleError), match=expected):
+            store.produce(out, "test", write, recipe=store.Recipe({}))
+        for name in [name for name in store.files_under(out) if name.endswith(".npz")]:
+            store.write_whole(out / name, b"PK\x03\x04")
+
+
+def test_an_input_that_changes_during_the_run_gives_no_result(out):
+    source = out.parent / "input.txt"
+    store.write_whole(source, b"a")
+    with pytest.raises(BrainscaleError, match="changed during the run"):
+        run(out, 1, inputs={"source": [source]}, before_end=lambda work: store.write_whole(source, b"b"))
+    assert not store.files_under(out)
+
+
+def test_the_data_file_of_a_detached_header_counts_as_input(tmp_path):
+    (tmp_path / "a.mhd").write_text("ElementDataFile = a.raw")
+    identities = set()
+    for content in (b"1", b"2"):
+        (tmp_path / "a.raw").write_bytes(content)
+        run(tmp_path / "out", 1, overwrite=True, inputs={"annotation": [tmp_path / "a.mhd"]})
+        identities.add(store.read_record(tmp_path / "out")["identity"])
+    assert len(identities) == 2
+
+
+def test_brackets_in_a_name_are_no_pattern(out):
+    run(out / "run1", 1)
+    run(out / "run[1]", 2)
+    run(out / "run[1]", 3, overwrite=True)
+    assert (stored(out / "run1"), stored(out / "run[1]")) == ([1] * 3, [3] * 3)
+    assert list(store.files_under(out / "run[1]" / "tables")) == ["3.csv"]
+
+
+def test_a_store_with_an_unwritten_chunk_is_not_committed(out):
+    def write(work):
+        store.write_template(xr.Dataset({"x": ("n", np.zeros(8))}).chunk(4), work.staged, "test")
+        store.write_block(work.staged, "x", (0,), np.full(4, np.nan))
+
+    with pytest.raises(BrainscaleError, match="Part of x never reached"):
+        store.produce(out, "test", write, is_store=True)
+    assert not store.files_under(out)
+
+
+@pytest.mark.parametrize("lost", ["x/c", "x"])
+def test_a_partly_copied_store_is_not_read_as_gaps(tmp_path, lost):
+    run(tmp_path, np.nan)
+    assert np.isnan(stored(tmp_path)).all()
+    shutil.rmtree(tmp_path / "r.zarr" / lost)
+    with pytest.raises(BrainscaleError, match="lacks its file x/"):
+        stored(tmp_path)
+
+
+def test_a_failed_first_run_with_nothing_to_resume_leaves_no_folder(tmp_path):
+    with pytest.raises(OSError, match="disk full"):
+        store.produce(tmp_path / "out", "test", fail)
+    assert not list(tmp_path.iterdir())
 
 
 def test_half_a_chunk_is_not_written(out):

@@ -1,0 +1,156 @@
+"""Real servers for tests, all on loopback, and ways to watch and compare runs."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+ACCESS_KEY, SECRET_KEY = "TESTACCESSKEY0000001", "test-secret-key-that-must-never-leak"
+BRAINSCALE = (sys.executable, "-m", "brainscale")
+
+
+def isolate_from_aws():
+    """Dummy keys, and an endpoint on a port that this process holds for its own server."""
+    held = socket.socket()
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        held.setsockopt(socket.SOL_SOCKET, option, 1)
+    held.bind(("127.0.0.1", 0))
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID=ACCESS_KEY,
+        AWS_SECRET_ACCESS_KEY=SECRET_KEY,
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{held.getsockname()[1]}",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_CONFIG=os.devnull,
+        AWS_MAX_ATTEMPTS="1",
+    )
+    return held
+
+
+@contextmanager
+def started(*command, **options):
+    """A process that ends with the block, along with its children."""
+    process = subprocess.Popen([str(part) for part in command], text=True, **options)
+    try:
+        yield process
+    finally:
+        kill(process)
+        process.communicate()
+
+
+def kill(process):
+    if process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            for member in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+    process.wait()
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+        time.sleep(0.01)
+    return found
+
+
+class S3:
+    def __init__(self, process):
+        self._process, self._mode = process, "down"
+        self.switch("up")
+
+    def switch(self, mode):
+        if mode != self._mode:
+            print(mode, file=self._process.stdin, flush=True)
+            self._mode = self._process.stdout.readline().strip()
+        assert self._mode == mode
+
+    def new_bucket(self, public=False):
+        import boto3
+
+        name, client = f"test-{uuid.uuid4().hex[:12]}", boto3.client("s3")
+        client.create_bucket(Bucket=name)
+        if public:
+            resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+            rule = {
+                "Effect": "Allow",
+                "Principal": "*",
+                "Action": ["s3:GetObject", "s3:HeadObject", "s3:ListBucket"],
+            }
+            policy = {"Version": "2012-10-17", "Statement": [rule | {"Resource": resources}]}
+            client.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
+        return f"s3://{name}"
+
+
+@contextmanager
+def s3_server(held):
+    port = held.getsockname()[1]
+    script = Path(__file__).with_name("s3_server.py")
+    with started(sys.executable, script, port, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield S3(process)
+
+
+class Scheduler:
+    """`dask scheduler`, and `dask worker` processes that have no nanny to restart them."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.file, self._stack = folder, folder / "scheduler.json", stack
+        self.process = self._start("scheduler", "--port", 0, "--scheduler-file", self.file)
+        wait_for(lambda: self.file.exists() and self.file.read_text().endswith("}"), "the scheduler")
+        self.address = json.loads(self.file.read_text())["address"]
+
+    def add_worker(self, *arguments):
+        return self._start("worker", self.address, "--nthreads", 1, "--no-nanny", *arguments)
+
+    def logs(self):
+        return "".join(file.read_text() for file in self.folder.glob("*.log"))
+
+    def _start(self, role, *arguments):
+        log = self._stack.enter_context((self.folder / f"{uuid.uuid4().hex}.log").open("w"))
+        private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        command = (sys.executable, "-m", "dask", role, *arguments, *private)
+        return self._stack.enter_context(
+            started(*command, stdout=log, stderr=log, cwd=self.folder, env=environment)
+        )
+
+
+@contextmanager
+def dask_scheduler(folder):
+    with ExitStack() as stack:
+        yield Scheduler(folder, stack)
+
+
+def listening(*pids):
+    """The addresses on which these processes listen."""
+    sockets = [found for pid in pids for found in psutil.Process(pid).net_connections("tcp")]
+    return {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN}
+
+
+def assert_same_results(study, reference):
+    """Every variable of every step's store is equal, but for rounding, and the same files are there."""
+    import xarray as xr
+
+    from brainscale import open_result, store
+
+    study, reference = store.locate(study), store.locate(reference)
+    assert set(store.files_under(study)) == set(store.files_under(reference))
+    for output in (step["output"] for step in store.read_record(reference)["options"]["steps"].values()):
+        name = store.locate(output).name
+        found, expected = (open_result(top / name).compute(scheduler="threads") for top in (study, reference))
+        assert expected.data_vars
+        xr.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)

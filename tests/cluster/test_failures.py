@@ -1,0 +1,163 @@
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import dask
+import distributed
+import pytest
+
+import brainscale
+from brainscale.cluster import compute, connect
+from brainscale.pipeline.failures import explained
+from tests.cluster.services import BRAINSCALE, assert_same_results, dask_scheduler, kill, started, wait_for
+
+# For each step of the small study: the task that finishes a unit, and how many units there are.
+UNITS = {"markers": ("merge", 6), "network-grid": ("score_fit", 6), "networks": ("choose_fit", 6)}
+
+
+def finished_units(folder):
+    try:
+        return len(list(folder.glob(".brainscale/runs/*/units/*.npz")))
+    except FileNotFoundError:
+        return 0
+
+
+def wait_until_idle(observer):
+    wait_for(lambda: not any(observer.processing().values()), "the scheduler to forget the run")
+    busy = lambda dask_worker: dask_worker.state.executing_count  # noqa: E731
+    wait_for(lambda: not any(observer.run(busy).values()), "the last tasks")
+
+
+@contextmanager
+def tasks_run(observer):
+    names = []
+    with distributed.get_task_stream(observer) as stream:
+        yield names
+    names += [str(task["key"]).split("-")[0] for task in stream.data]
+
+
+def test_a_client_killed_in_each_step_resumes_without_redoing_units(
+    cli, scheduler, observer, slow_units, small_study, small_reference, tmp_path
+):
+    command = ("run", small_study, "-o", tmp_path, "--scheduler", scheduler.address)
+    resumed_task, left = None, None
+    for step, (task, units) in UNITS.items():
+        with (
+            tasks_run(observer) as names,
+            started(*BRAINSCALE, *command, stdout=subprocess.DEVNULL) as client,
+        ):
+            wait_for(lambda step=step: finished_units(tmp_path / step) >= 2, f"two units of {step}")
+            if step == "markers":
+                client.send_signal(signal.SIGSTOP)
+                assert "Another run is writing" in cli(*command, fails=True)
+            kill(client)
+        assert resumed_task is None or names.count(resumed_task) == left
+        wait_until_idle(observer)
+        resumed_task, left = task, units - finished_units(tmp_path / step)
+        assert 0 <= left <= units - 2
+        with pytest.raises(brainscale.BrainscaleError, match="incomplete"):
+            brainscale.open_result(tmp_path / step)
+        assert not (tmp_path / "report.html").exists()
+
+    with tasks_run(observer) as names:
+        output = cli(*command)
+    assert (names.count("choose_fit"), names.count("score_fit"), names.count("merge")) == (left, 0, 0)
+    assert output.count("up to date") == 3
+    assert_same_results(tmp_path, small_reference)
+    plugins = observer.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
+    assert not [name for name in plugins if name.startswith("brainscale")]
+
+
+def test_a_terminated_client_frees_its_output(scheduler, slow_units, small_reference, tmp_path):
+    command = ("networks", small_reference / "atlas.zarr", "-o", tmp_path, "--scheduler", scheduler.address)
+    with started(*BRAINSCALE, *command) as client:
+        wait_for(lambda: finished_units(tmp_path), "a unit")
+        client.terminate()
+        assert client.wait(60) == 128 + signal.SIGTERM
+    assert finished_units(tmp_path)
+    assert not list(tmp_path.glob(".brainscale/leases/*"))
+
+
+def test_a_worker_killed_in_each_step_changes_nothing(
+    cli, scheduler, observer, slow_units, small_study, small_reference, tmp_path
+):
+    scheduler.workers += [scheduler.add_worker() for _ in UNITS]
+    observer.wait_for_workers(len(scheduler.workers), timeout=120)
+
+    def kill_the_busiest():
+        for step in UNITS:
+            wait_for(lambda step=step: finished_units(tmp_path / step), f"a unit of {step}")
+            held = observer.has_what()
+            address = max(held, key=lambda address: len(held[address]))
+            assert held[address]
+            victim = next(worker for worker in scheduler.workers if worker.pid == pids[address])
+            kill(victim)
+            scheduler.workers.remove(victim)
+
+    pids = observer.run(os.getpid)
+    with ThreadPoolExecutor() as pool:
+        killer = pool.submit(kill_the_busiest)
+        cli("run", small_study, "-o", tmp_path, "--scheduler", scheduler.address)
+        killer.result()
+    assert len(observer.nthreads()) == 2
+    assert_same_results(tmp_path, small_reference)
+
+
+def test_a_task_that_kills_every_worker_and_a_lost_scheduler_are_explained(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    with dask_scheduler(tmp_path) as own:
+        own.add_worker()
+        with connect(scheduler=own.address), ThreadPoolExecutor() as pool:
+            with pytest.raises(brainscale.BrainscaleError, match="died on one task"), explained():
+                compute(dask.delayed(os._exit)(1))
+            pool.submit(kill, own.process)
+            with (
+                pytest.raises(brainscale.BrainscaleError, match="scheduler was lost"),
+                explained(),
+            ):
+                compute(dask.delayed(abs)(1))
+
+
+FILL_THE_DISK = """
+set -eu
+disk=$1 earlier=$2 copies=$3; shift 3
+mount -t tmpfs -o size=64m none "$disk"
+cp -r "$earlier" "$disk/atlas.zarr"
+mount -o remount,size=$(( $(du -sk "$disk" | cut -f1) + 900 ))k "$disk"
+if "$@"; then exit 1; fi
+cp -r "$disk/atlas.zarr" "$copies/full.zarr"
+mount -o remount,size=64m "$disk"
+"$@"
+cp -r "$disk/atlas.zarr" "$copies/resumed.zarr"
+"""
+
+
+def test_a_full_disk_keeps_the_earlier_result_and_resumes(small_reference, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    private = ("unshare", "--map-root-user", "--mount")
+    try:
+        subprocess.run([*private, "mount", "-t", "tmpfs", "none", disk], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("A small disk of its own needs Linux's mount namespaces.")
+    earlier = small_reference / "atlas.zarr"
+    simulate = (
+        *BRAINSCALE,
+        "simulate",
+        "-o",
+        disk / "atlas.zarr",
+        "--genes",
+        "60",
+        "--seed",
+        "1",
+        "--overwrite",
+    )
+    script = ("bash", "-c", FILL_THE_DISK, "bash", disk, earlier, tmp_path)
+    done = subprocess.run([*private, *script, *simulate, "--workers", "1"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.startswith("Error: The disk or bucket is full")
+    assert len(done.stderr.splitlines()) == 1
+    assert brainscale.open_atlas(tmp_path / "full.zarr").identical(brainscale.open_atlas(earlier))
+    expected = brainscale.simulate_atlas(genes=60, seed=1)["expression"]
+    assert brainscale.open_atlas(tmp_path / "resumed.zarr")["expression"].equals(expected)
