@@ -1,6 +1,6 @@
 """Time `brainscale import` of Allen zips beside a script that only unzips and writes the same array.
 
-    python -m benchmarks.importing [--genes 4345] [--workers 2]
+    python -m benchmarks.importing [--genes 4345] [--workers 2] [--repeats 2]
 
 The zips are WIDENED: the five real ones under log-normal noise, each with its real XML and an id of its own.
 """
@@ -53,31 +53,43 @@ def timed(*arguments: object) -> Measurement:
     return result
 
 
-def compare(genes: int, workers: int) -> tuple[Measurement, Measurement]:
-    """Both as whole commands, start-up included. The arrays must be equal."""
+def compare(genes: int, workers: int, repeats: int) -> tuple[Measurement, Measurement]:
+    """Both as whole commands, start-up included, by turns: the best time and the highest memory of each."""
     folder, chunk = widened_zips(genes), expression_chunks((41 * 58, genes, 67))[1]
+    anatomy = ["--annotation", ALLEN / "P56_Mouse_gridAnnotation.zip"]
+    anatomy += ["--ontology", ALLEN / "structure_graph_1.json"]
     for file in folder.iterdir():
         file.read_bytes()  # So that neither side reads from a cold disk.
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        anatomy = ["--annotation", ALLEN / "P56_Mouse_gridAnnotation.zip"]
-        anatomy += ["--ontology", ALLEN / "structure_graph_1.json"]
-        ours = timed("brainscale", "import", folder, *anatomy, "-o", f"{scratch}/a", "--workers", workers)
-        plain = timed("benchmarks.unzip_to_zarr", folder, f"{scratch}/b", chunk, workers)
-        first, second = zarr.open_array(f"{scratch}/a/expression"), zarr.open_array(f"{scratch}/b")
-        for index in range(67):
-            assert np.array_equal(first[:, :, index], second[:, :, index], equal_nan=True)
-    return ours, plain
+    ours, plain = [], []
+    for turn in range(repeats):
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            plain.append(timed("benchmarks.unzip_to_zarr", folder, f"{scratch}/b", chunk, workers))
+            ours.append(
+                timed("brainscale", "import", folder, *anatomy, "-o", f"{scratch}/a", "--workers", workers)
+            )
+            if turn == 0:
+                first, second = zarr.open_array(f"{scratch}/a/expression"), zarr.open_array(f"{scratch}/b")
+                for index in range(67):
+                    assert np.array_equal(first[:, :, index], second[:, :, index], equal_nan=True)
+    turns = ", ".join(f"{a.seconds:.1f} and {b.seconds:.1f}" for a, b in zip(ours, plain, strict=True))
+    print(f"(seconds in each turn: {turns})", file=sys.stderr)
+    return best(ours), best(plain)
+
+
+def best(runs: list[Measurement]) -> Measurement:
+    return Measurement(min(run.seconds for run in runs), max(run.peak_gb for run in runs))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--genes", type=int, default=4345)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     print("Widened zips  import (s)  script (s)  ratio  import (GB)  script (GB)")
     seconds = []
     for genes in (options.genes // 10, options.genes):
-        ours, plain = compare(genes, options.workers)
+        ours, plain = compare(genes, options.workers, options.repeats)
         seconds.append(ours.seconds)
         print(
             f"{genes:12,}  {ours.seconds:10.1f}  {plain.seconds:10.1f}  {ours.seconds / plain.seconds:5.2f}"
