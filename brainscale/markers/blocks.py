@@ -44,6 +44,10 @@ class Fillings:
     starts: np.ndarray
     values: np.ndarray
 
+    @classmethod
+    def of(cls, filled: np.ndarray, gaps: np.ndarray) -> "Fillings":
+        return cls(np.concatenate([[0], np.cumsum(gaps.sum(axis=1))]).astype(np.int32), filled[gaps])
+
     def of_rows(self, rows: np.ndarray) -> "Fillings":
         counts = self.starts[rows + 1] - self.starts[rows]
         starts = np.concatenate([[0], np.cumsum(counts)]).astype(self.starts.dtype)

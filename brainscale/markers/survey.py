@@ -149,7 +149,7 @@ def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarr
     sizes = np.array([len(domain.places) for domain in plan.domains])
     causes = [missing > MOST_MISSING * sizes[:, None], positive < FEWEST_POSITIVE]
     status = np.select(causes, [PATCHY, RARE], USED).astype(np.int8)
-    is_usable = status == USED
+    is_usable = (status == USED) & ~invalid.any(axis=0)
     kept = is_usable.any(axis=0)
     if not kept.all():
         values = values.compress(kept, axis=1)
@@ -159,9 +159,8 @@ def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarr
     if plan.hold or isinstance(block, HeldBlock):
         block = HeldBlock(np.arange(len(values)), values)
     else:
-        starts = np.concatenate([[0], np.cumsum(gaps.sum(axis=1))]).astype(np.int32)
         block = replace(
-            block, genes=block.genes[kept], fillings=Fillings(starts, values[gaps]) if has_gaps else None
+            block, genes=block.genes[kept], fillings=Fillings.of(values, gaps) if has_gaps else None
         )
 
     products, localization, fitting, squares, profile = _score(values, is_usable[:, kept], plan)

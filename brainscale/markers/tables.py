@@ -1,12 +1,16 @@
 """A markers result as tables. Each takes a result that is in memory."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from brainscale.errors import listing
 from brainscale.markers.survey import REASONS
 
 _TOP_GENES = 20
+_MOST_NOTED_REGIONS = 6
 
 
 def _labels(result: xr.Dataset, indices: np.ndarray) -> list[str]:
@@ -140,3 +144,15 @@ def locally_left_out_table(result: xr.Dataset) -> pd.DataFrame:
     region, gene = np.nonzero(status)
     columns = {"region": result["region"].values[region], "gene": result["gene"].values[gene]}
     return pd.DataFrame(columns | {"reason": [REASONS[code] for code in status[region, gene]]})
+
+
+def region_notes(result: xr.Dataset) -> list[str]:
+    """One line for each kind of note. The numbers in it are those of the first region."""
+    kinds: dict[str, tuple[str, list[str]]] = {}
+    for region, note in zip(result["region"].values, result["note"].values, strict=True):
+        for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if note else ():
+            kinds.setdefault(re.sub(r"\d[\d,.]*", "", sentence), (sentence, []))[1].append(region)
+    return [
+        f"{first}: {sentence}" + (f" Likewise {listing(others, _MOST_NOTED_REGIONS)}." if others else "")
+        for sentence, (first, *others) in kinds.values()
+    ]

@@ -23,7 +23,6 @@ from brainscale.report.chapters.similar import with_gene_pictures
 from brainscale.report.marker_pictures import with_pictures
 
 _MOST_REGIONS_WITH_VOLUMES = 100
-_MOST_NOTES = 6
 
 
 def _read(step: MarkersStep | SimilarStep) -> tuple[xr.Dataset, list[str] | None]:
@@ -113,7 +112,7 @@ def _findings(result: xr.Dataset, output: str) -> Findings:
     )
     if result.attrs["options"]["cross_validate"]:
         headline += f" In brackets: scores on held-out {result.attrs['folds']}."
-    notes = [*result.attrs["notes"], *_left_out_notes(result), *_region_notes(table)]
+    notes = [*result.attrs["notes"], *_left_out_notes(result), *tables.region_notes(result)]
     if most := np.count_nonzero(result["gene_status"].values, axis=1).max():
         notes.append(
             f"Up to {most:,} more genes are too patchy or rare around a region: see left_out_locally.csv."
@@ -132,18 +131,6 @@ def _score_text(fitted: float, heldout: float) -> str:
 def _left_out_notes(result: xr.Dataset) -> list[str]:
     by_reason = tables.left_out_table(result).groupby("reason")["gene"]
     return [f"Left out, {reason} ({len(genes):,}): {listing(genes, 5)}." for reason, genes in by_reason]
-
-
-def _region_notes(table: pd.DataFrame) -> list[str]:
-    """One line for each kind of note. The numbers in it are those of the first region."""
-    kinds: dict[str, tuple[str, list[str]]] = {}
-    for region, note in zip(table["region"], table["note"], strict=True):
-        for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if note else ():
-            kinds.setdefault(re.sub(r"\d[\d,.]*", "", sentence), (sentence, []))[1].append(region)
-    return [
-        f"{first}: {sentence}" + (f" Likewise {listing(others, _MOST_NOTES)}." if others else "")
-        for sentence, (first, *others) in kinds.values()
-    ]
 
 
 def _similar_table(result: xr.Dataset) -> pd.DataFrame:

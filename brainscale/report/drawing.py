@@ -22,7 +22,7 @@ from brainscale.report.style import COLOURS, Figure, literal
 
 _MARKERS = "os^D"
 _NO_VALUE, _OUTLINE = "#CDD1D6", "#3EE6F0"
-_HOLLOW = {"mfc": "none", "markersize": 6, "mew": 0.8}
+_HOLLOW: dict[str, Any] = {"mfc": "none", "markersize": 6, "mew": 0.8}
 _PLANES_ACROSS = 4
 _MOST_NAMED_BARS = 80
 _WIDTH = 9.0
@@ -62,7 +62,7 @@ def add_legend(figure: Figure, series: Sequence[Series]) -> None:
 
 def draw_lines(axes: Axes, chart: Lines) -> None:
     for position, series in enumerate(chart.series):
-        look = _look(series, position) | ({} if chart.markers else {"marker": ""})
+        look: dict[str, Any] = _look(series, position) | ({} if chart.markers else {"marker": ""})
         x = np.asarray(series.x)
         if series.heldout is not None:
             axes.plot(x, series.heldout, ls="--", **look | _HOLLOW)

@@ -31,6 +31,8 @@ class MarkerCharts:
         self.labels: list[str] = result["region"].values.tolist()
         self.best = {score: best_genes(result, score) for score in ("fitting", "localization")}
         self.options = result.attrs["options"]
+        # The root, and its like, hold most of the tissue: anything marks them.
+        self.is_part = self.arrays["voxels"] <= result.sizes["place"] / 2
         # The panel of one gene is the best gene, chosen anew in each fold, unless rules bind it.
         is_free = self.options["panel_size"] and not (self.options["force"] or self.options["exclude"])
         blank = np.full(len(self.labels), np.nan)
@@ -43,8 +45,7 @@ class MarkerCharts:
             return np.array([region_row(self.labels, name) for name in names], int), ""
         if len(self.labels) <= _MOST_REGIONS:
             return np.arange(len(self.labels)), ""
-        # The root, and its like, hold most of the tissue and say nothing.
-        size = np.where(self.arrays["uniform_reference"] > 0.5, 0, self.arrays["voxels"])
+        size = self.is_part * self.arrays["voxels"]
         largest = np.sort(np.argsort(-size, kind="stable")[:_LARGEST_REGIONS])
         return (
             largest,
@@ -59,7 +60,9 @@ class MarkerCharts:
 
     def _sets(self, kinds: Sequence[str], rows: np.ndarray) -> list[Series]:
         return [
-            Series(SET_NAMES[kind], *(scores[rows] for scores in self.scores(kind)), style=_STYLES[kind])
+            Series(
+                SET_NAMES[kind], self.scores(kind)[0][rows], self.scores(kind)[1][rows], style=_STYLES[kind]
+            )
             for kind in kinds
             if self.has(kind)
         ]
@@ -92,7 +95,14 @@ class MarkerCharts:
         genes = self.best["localization"][0][rows]
         values = np.where(genes == "", np.nan, localization[:, columns])
         names = [self.labels[row] for row in rows]
-        heat = Heat("", names, genes.tolist(), values, "Localization", "Best-localized gene of each region")
+        heat = Heat(
+            "In every region",
+            names,
+            genes.tolist(),
+            values,
+            "Localization",
+            "Best-localized gene of each region",
+        )
         return Plate(
             "Where each region's best-localized gene lies",
             f"Column k is the best gene of region k, so specific markers make a diagonal.{choice}",

@@ -152,7 +152,7 @@ def coefficients_figure(result: xr.Dataset, regions: str | Sequence[str] | None 
         rows = np.sort(rows[np.argsort(-charts.arrays["voxels"][rows], kind="stable")[:_MOST_PANELS]])
     else:
         rows = charts.rows(regions)[0]
-    curves = [curve for row in rows if (curve := charts.coefficients(row, every_gene=True))]
+    curves = [curve for row in rows.tolist() if (curve := charts.coefficients(row, every_gene=True))]
     if not curves or len(curves) < len(rows):
         raise BrainscaleError(
             "There is no eigenvector to draw for some of these regions. The result's `note` says why."

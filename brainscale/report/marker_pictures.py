@@ -52,6 +52,10 @@ def marker_sheet(result: xr.Dataset) -> Sheet:
     return whole_sheet(result, result["place_voxel"].values, result["place_slice"].values, side)
 
 
+def has_pictures(result: xr.Dataset, sheet: Sheet) -> bool:
+    return "picture" in result and result.attrs.get("picture_sheet") == sheet.fingerprint
+
+
 def with_pictures(atlas: xr.Dataset, result: xr.Dataset) -> xr.Dataset:
     """A markers result with the pictures of its report, so that the report needs no atlas."""
     sheet, membership = marker_sheet(result), result["membership"].values
@@ -59,7 +63,7 @@ def with_pictures(atlas: xr.Dataset, result: xr.Dataset) -> xr.Dataset:
     is_local = result["tissue_voxels"].values < result.sizes["place"]
     numbers: dict[tuple[int, bytes, bytes], int] = {}
     rows: list[tuple[np.ndarray, np.ndarray, int]] = []
-    picture_of = {}
+    picture_of: dict[str, np.ndarray] = {}
     for name, weights in views.items():
         keyed = {}
         for region, (first, stop) in enumerate(zip(weights.indptr, weights.indptr[1:], strict=False)):
@@ -87,7 +91,8 @@ def with_pictures(atlas: xr.Dataset, result: xr.Dataset) -> xr.Dataset:
     bare = result.drop_dims(["picture_number", "view", "cell"], errors="ignore")
     dropped = [name for name in views if name not in picture_of]
     coords = {"view": np.array(list(picture_of), object)}
-    return bare.assign(variables).assign_coords(coords).assign_attrs(views_left_out=dropped)
+    attrs = {"views_left_out": dropped, "picture_sheet": sheet.fingerprint}
+    return bare.assign(variables).assign_coords(coords).assign_attrs(attrs)
 
 
 def view_weights(result: xr.Dataset) -> Iterator[tuple[str, sparse.csr_array]]:
@@ -159,8 +164,7 @@ def _filled(block: Block, filler: Filler) -> Block:
     filler.fill(values)
     if isinstance(block, HeldBlock):
         return replace(block, values=values)
-    starts = np.concatenate([[0], np.cumsum(gaps.sum(axis=1))]).astype(np.int32)
-    return replace(block, fillings=Fillings(starts, values[gaps]))
+    return replace(block, fillings=Fillings.of(values, gaps))
 
 
 def _project_stripe(blocks: Sequence[Block], plan: _Plan, first: int, stop: int) -> np.ndarray:

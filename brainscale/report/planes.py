@@ -1,6 +1,7 @@
 """How an atlas's places are laid out on paper: as projections, as sections, or as the bars of a table."""
 
 import math
+import zlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,6 +54,11 @@ class Sheet:
     @property
     def size(self) -> int:
         return int(self.cell_of.max(initial=-1)) + 1
+
+    @property
+    def fingerprint(self) -> int:
+        """Stored pictures mean something only on a sheet with the same fingerprint."""
+        return zlib.crc32(self.cell_of.astype("<i8").tobytes())
 
     def pool(self, values: np.ndarray, places: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Each cell's maximum of non-negative `(place, picture)`, as `(cell, picture)`; 0 without places."""

@@ -54,7 +54,7 @@ def save_report(
         source = Source("", result) if isinstance(result, xr.Dataset) else read_source("", result)
         if not _kind(source):
             raise BrainscaleError("A report takes the results of brainscale's analyses, and atlases.")
-        if atlas is not None and "localization" in source.result and "picture" not in source.result:
+        if atlas is not None and "localization" in source.result:
             from brainscale.report.marker_pictures import with_pictures
 
             source = replace(source, result=with_pictures(atlas, source.result.compute()))

@@ -5,6 +5,7 @@ const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00
 const GRID = "#e8ebef";
 const GUIDE = "#9aa3ae";
 const LETTER_WIDTH = 6.8;
+const DOTS_TOP = 22;
 const LONGEST_LABEL = 28;
 
 const shortened = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
@@ -134,7 +135,7 @@ function linesChart(chart, width) {
 }
 
 function dotsChart(chart, width, pitch = 13 + 6 * chart.series.length) {
-  const [left, top] = [widthOf(chart.rows) + 14, 22];
+  const [left, top] = [widthOf(chart.rows) + 14, DOTS_TOP];
   const right = Math.max(left + 120, width - widthOf(chart.row_notes) - 14);
   const bottom = top + pitch * chart.rows.length;
   const x = axis(chart.x_range ?? extent(chart.series.flatMap((one) => [one.values, one.low, one.high])), left, right);
@@ -163,10 +164,12 @@ function dotsChart(chart, width, pitch = 13 + 6 * chart.series.length) {
   );
 }
 
-function heatChart(chart, width) {
-  const [left, top] = [widthOf(chart.rows) + (chart.y_label ? 30 : 10), 4];
-  const columns = chart.columns.length;
-  const pitch = Math.max(11, Math.min(chart.texts.length ? 56 : 30, Math.floor((width - left) / columns)));
+const heatMargin = (chart) => widthOf(chart.rows) + (chart.y_label ? 30 : 10);
+const heatPitch = (chart, width) =>
+  Math.max(11, Math.min(chart.texts.length ? 56 : 30, Math.floor((width - heatMargin(chart)) / chart.columns.length)));
+
+function heatChart(chart, pitch, top = 4) {
+  const [left, columns] = [heatMargin(chart), chart.columns.length];
   const [right, bottom] = [left + pitch * columns, top + pitch * chart.rows.length];
   const font = { "font-size": Math.min(12, pitch - 1), class: "strong" };
   const angle = pitch < 20 ? -90 : -45;
@@ -194,13 +197,19 @@ function heatChart(chart, width) {
 }
 
 function chartRow(charts, total = 1220) {
+  if (charts.length === 2 && charts[0].type === "Heat" && charts[1].type === "Dots") {
+    // They have the same rows, which are kept level.
+    const width = 340 + widthOf(charts[1].rows);
+    const pitch = heatPitch(charts[0], total - width - 30);
+    return html("div", { class: "charts level" }, heatChart(charts[0], pitch, DOTS_TOP), dotsChart(charts[1], width, pitch));
+  }
   const across = Math.min(3, charts.length);
   const width = Math.floor((total - 24 * (across - 1)) / across);
   const pitch = 13 + 6 * Math.max(...charts.map((chart) => chart.series?.length ?? 0));
   const draw = {
     Lines: (chart) => linesChart(chart, Math.min(width, 440)),
     Dots: (chart) => dotsChart(chart, Math.min(width, 600), pitch),
-    Heat: (chart) => heatChart(chart, width),
+    Heat: (chart) => heatChart(chart, heatPitch(chart, width)),
   };
   return html("div", { class: "charts" }, charts.map((chart) => draw[chart.type](chart)));
 }

@@ -130,7 +130,7 @@ function networksView(chapter, data) {
     fill(cards, slice.networks.map(card));
     const facts = [
       slice.name && slice.name !== String(slice.number) && slices.length > 1 && slice.name,
-      known(slice.depth) && `${format("number", slice.depth)} mm from the front`,
+      known(slice.depth) && `at ${format("number", slice.depth)} mm`,
       counted(slice.networks.length, "network"),
       counted(slice.genes, "gene"),
       counted(slice.voxels, data.noun),

@@ -136,6 +136,7 @@ function regionDetail(chapter, data, row, state) {
     html("h3", {}, region.label, " ", region.name !== region.label && html("small", {}, region.name)),
     small(
       `${counted(region.places, data.noun)} of the ${format("count", region.tissue)} compared. `,
+      region.unusable > 0 && `Left out here: ${counted(region.unusable, "gene")}. `,
       `A uniform signal would have a fitting of ${format("score", Math.sqrt(share))} and a localization of ${format("score", share)}.`,
     ),
     region.note && html("p", { class: "note" }, region.note),

@@ -84,7 +84,8 @@ class Chapter:
         if not self.blocks or self.is_simulated or not is_allen or "experiment" not in result:
             return []
         pairs = zip(result["gene"].values.tolist(), result["experiment"].values.tolist(), strict=True)
-        return [(gene, experiment) for gene, experiment in pairs if experiment > 0]
+        query = result.attrs.get("query", ""), result.attrs.get("query_experiment", 0)
+        return [(gene, experiment) for gene, experiment in (*pairs, query) if experiment > 0]
 
     @property
     def methods(self) -> str:
@@ -162,5 +163,5 @@ def data_sentence(attrs: Mapping[Any, Any]) -> str:
 
 def reason_notes(names: Iterable[Any], reasons: Iterable[str], noun: str) -> list[str]:
     """A line for each reason, with the first few of those it applies to."""
-    groups = pd.Series(list(map(str, names)), dtype=object).groupby(list(reasons))
+    groups = pd.Series(list(map(str, names)), dtype=object).groupby(pd.Series(list(reasons), dtype=object))
     return [f"{counted(len(group), noun)}, {reason}: {listing(group, 5)}." for reason, group in groups]

@@ -36,8 +36,8 @@ def marker_methods(result: xr.Dataset) -> list[str]:
         *tissue_sentences(result, options, result.sizes["place"]),
         f"The {options['keep_fraction']:.0%} of genes that correlated best with a second atlas were kept."
         * ("correlation" in result),
-        f"Each region was compared only with {', restricted to '.join(filter(None, contrast))}."
-        * any(contrast),
+        f"Each region was compared only with {', restricted to '.join(filter(None, contrast))}, and genes "
+        "were filtered there." * any(contrast),
         f"For {counted(result.sizes['region'], 'region')}, {counted(result.sizes['gene'], 'gene')} were "
         "scored by localization, the share of the squared expression that lies in the region, and by "
         "fitting, the cosine of the expression and the region's indicator (Grange and Mitra, 2012).",

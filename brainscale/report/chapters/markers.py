@@ -1,6 +1,5 @@
 """The chapter of a markers result."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from brainscale.report.chapters.chapter import Chapter, Source, counted, joined,
 from brainscale.report.chapters.marker_methods import marker_methods
 from brainscale.report.charts import Block, View, score_text, scores_text, table
 from brainscale.report.marker_charts import SET_NAMES, SINGLE_GENES, MarkerCharts
-from brainscale.report.marker_pictures import marker_sheet
+from brainscale.report.marker_pictures import has_pictures, marker_sheet
 from brainscale.report.pictures import describe_sheet
+from brainscale.report.planes import Sheet
 
 _TOP_GENES = 10
 _CLEAR_GAIN = 0.01
@@ -24,8 +24,9 @@ _VIEW_NAMES = SET_NAMES | SINGLE_GENES
 def markers_chapter(source: Source) -> Chapter:
     result = source.result
     charts, noun = MarkerCharts(result), place_noun(result.attrs)
-    ranking = _ranking(charts)
-    blocks: list[Block] = [_explorer(source, charts, ranking), _overview(result)]
+    ranking, laid_out = _ranking(charts), marker_sheet(result)
+    sheet = laid_out if has_pictures(result, laid_out) else None
+    blocks: list[Block] = [_explorer(source, charts, ranking, sheet), _overview(result)]
     if len(charts.labels) > 1:
         blocks += [charts.comparison(), charts.specificity()]
     left_out = tables.left_out_table(result).set_axis(["Gene", "Why"], axis=1)
@@ -36,7 +37,7 @@ def markers_chapter(source: Source) -> Chapter:
         f"{counted(result.sizes['place'], noun)}",
         _findings(result, charts, ranking),
         blocks,
-        [*reason_notes(left_out["Gene"], left_out["Why"], "gene"), *result.attrs["notes"], *_notes(result)],
+        [*reason_notes(left_out["Gene"], left_out["Why"], "gene"), *_notes(result, sheet is not None)],
         [table("", "", left_out)] if len(left_out) > 5 else [],
         marker_methods(result),
     )
@@ -50,7 +51,7 @@ def _ranking(charts: MarkerCharts) -> np.ndarray:
     """Regions, best marked first: by held-out score if any has one. Anything fits most of the tissue."""
     fitted, heldout = _main_scores(charts)
     score = heldout if np.isfinite(heldout).any() else fitted
-    is_part = charts.arrays["uniform_reference"] <= 0.5
+    is_part = charts.is_part
     (rows,) = np.nonzero(np.isfinite(score) & (is_part if is_part.any() else True))
     return rows[np.argsort(-score[rows], kind="stable")]
 
@@ -68,8 +69,11 @@ def _findings(result: xr.Dataset, charts: MarkerCharts, ranking: np.ndarray) -> 
     best, worst = ranking[0], ranking[-1]
     weights = arrays[f"{kind}_weights"][best]
     genes = arrays["panel_members"][best, -1] if kind == "panel" else np.flatnonzero(weights > 0)
+    opening = (
+        "Best marked is " if charts.is_part.all() else "Of regions up to half the tissue, best marked is "
+    )
     findings = [
-        f"{'Best marked is ' * (len(ranking) > 1)}{described(best)}: its {kind} of "
+        f"{opening * (len(ranking) > 1)}{described(best)}: its {kind} of "
         f"{listing(arrays['gene'][genes[genes >= 0]], 5)} scores {scores_text(fitted[best], heldout[best])}."
     ]
     if len(ranking) > 1:
@@ -121,17 +125,13 @@ def _overview(result: xr.Dataset) -> Block:
     return table("All regions", caption, frame, forms, page=15)
 
 
-def _notes(result: xr.Dataset) -> list[str]:
-    """A line for each kind of absent score. The numbers in it are those of the first region."""
-    kinds: dict[str, tuple[str, list[str]]] = {}
-    for region, note in zip(result["region"].values, result["note"].values, strict=True):
-        for sentence in re.split(r"(?<=\.) (?=No |The )", note) if note else ():
-            kinds.setdefault(re.sub(r"\d[\d,.]*", "", sentence), (sentence, []))[1].append(region)
-    notes = [
-        f"{first}: {sentence}" + (f" Likewise {listing(others, 6)}." if others else "")
-        for sentence, (first, *others) in kinds.values()
-    ]
-    if "picture" not in result:
+def _notes(result: xr.Dataset, is_pictured: bool) -> list[str]:
+    notes = [*result.attrs["notes"], *tables.region_notes(result)]
+    if local := np.isnan(result["fitting"].values).any(axis=0).sum():
+        notes.append(
+            f"{counted(local, 'gene')} around some regions, as too patchy or too rarely non-zero there."
+        )
+    if not is_pictured:
         notes.append("There are no projections, since this report was made without the atlas.")
     elif views := result.attrs["views_left_out"]:
         names = dict.fromkeys(_VIEW_NAMES.get(view, "single genes of the panel").lower() for view in views)
@@ -152,7 +152,7 @@ def _parents(result: xr.Dataset) -> list[int]:
     return parents
 
 
-def _explorer(source: Source, charts: MarkerCharts, ranking: np.ndarray) -> View:
+def _explorer(source: Source, charts: MarkerCharts, ranking: np.ndarray, sheet: Sheet | None) -> View:
     result = source.result
     regions = [_region(charts, row) | {"parent": parent} for row, parent in enumerate(_parents(result))]
     data: dict[str, Any] = {
@@ -164,9 +164,9 @@ def _explorer(source: Source, charts: MarkerCharts, ranking: np.ndarray) -> View
         "viewNames": _VIEW_NAMES,
         "listed": "Panel" if charts.has("panel") else "Lasso",
     }
-    if "picture" in result:
+    if sheet is not None:
         data |= {name: result[name].values for name in ("picture", "picture_limits", "picture_of", "outline")}
-        data |= {"views": result["view"].values, "sheet": describe_sheet(marker_sheet(result))}
+        data |= {"views": result["view"].values, "sheet": describe_sheet(sheet)}
     caption = (
         "Fitting is the cosine of a signal and the region's shape; localization is the share of the signal's "
         "energy inside the region. Both are 1 at best."
@@ -208,6 +208,7 @@ def _region(charts: MarkerCharts, row: int) -> dict[str, Any]:
         "name": arrays["region_name"][row],
         "places": arrays["voxels"][row],
         "tissue": arrays["tissue_voxels"][row],
+        "unusable": np.isnan(single["fitting"]).sum(),
         "note": arrays["note"][row],
         "scores": scores,
         "panel": panel,

@@ -112,7 +112,9 @@ def _explorer(source: Source, networks: pd.DataFrame, members: pd.DataFrame) -> 
     result, tissue = source.result, foreground(source.result)
     side = int(np.clip(math.sqrt(_MOST_CELLS / len(networks)), 72, 160))
     ontology = Ontology.of(result)
-    slices = [_slice(result, ontology, tissue, i, side) for i in np.flatnonzero(result["networks"].values)]
+    slices = [
+        _slice(result, ontology, tissue, int(i), side) for i in np.flatnonzero(result["networks"].values)
+    ]
     rows = networks.index.get_indexer(members["network"])
     records = networks.rename(columns=lambda name: name.lower().replace(" ", "_"))
     data = {
@@ -258,6 +260,8 @@ def _methods(result: xr.Dataset, slices: pd.DataFrame) -> list[str]:
         f"There were {span(slices['networks'])} networks{' in a slice' * (len(slices) > 1)}{ratio}.",
         f"Networks of different slices were linked where {overlap}their gene weights had a correlation of at "
         f"least {options['link_genes']:g}." * (len(slices) > 1),
+        "Unlinked networks of one slice with nearly the same map were then joined, and offered again."
+        * (len(slices) > 1),
         "Agreement with anatomy is the adjusted mutual information of the strongest network and the region."
         * bool(slices["anatomy_mi"].notna().any()),
     ]

@@ -11,7 +11,7 @@ from brainscale.options.markers import TissueOptions
 from brainscale.report.chapters.chapter import Chapter, Source, counted, joined, reason_notes
 from brainscale.report.chapters.marker_methods import tissue_sentences
 from brainscale.report.charts import Block, View, score_text, table
-from brainscale.report.marker_pictures import PICTURES, project_sets
+from brainscale.report.marker_pictures import PICTURES, has_pictures, project_sets
 from brainscale.report.pictures import Pictures, describe_sheet
 from brainscale.report.planes import Sheet, whole_sheet
 from brainscale.schema import declare
@@ -27,9 +27,12 @@ def with_gene_pictures(atlas: xr.Dataset, result: xr.Dataset, options: TissueOpt
     genes = [result.attrs["query"], *result["gene"].values[:_PICTURED_GENES]]
     shown = places.assign_coords(gene=genes).assign_attrs(options=settings)
     sets = [(np.array([gene]), np.ones(1), -1) for gene in range(len(genes))]
-    pictures = Pictures.of(project_sets(atlas, shown, _sheet(places), sets))
+    sheet = _sheet(places)
+    pictures = Pictures.of(project_sets(atlas, shown, sheet, sets))
     variables = declare(PICTURES, picture=pictures.shades, picture_limits=pictures.limits)
-    return result.merge(places).assign(variables).assign_attrs(places.attrs, options=settings)
+    experiment = int(atlas["experiment"].sel(gene=genes[0]))
+    attrs = {"options": settings, "picture_sheet": sheet.fingerprint, "query_experiment": experiment}
+    return result.merge(places).assign(variables).assign_attrs(places.attrs | attrs)
 
 
 def _sheet(result: xr.Dataset) -> Sheet:
@@ -43,8 +46,7 @@ def similar_chapter(source: Source) -> Chapter:
     frame = pd.DataFrame({"Rank": np.arange(len(genes)) + 1, "Gene": genes, "Cosine": cosines})
     blocks: list[Block] = [table("All genes", "", frame, {"Gene": "gene"}, page=15)]
     sentences = [f"Genes were ranked by their cosine with {query} over the tissue (Grange and Mitra, 2012)."]
-    if "picture" in result:
-        sheet = _sheet(result)
+    if "picture" in result and has_pictures(result, sheet := _sheet(result)):
         data = {name: result[name].values for name in ("picture", "picture_limits")} | {
             "sheet": describe_sheet(sheet),
             "genes": [query, *genes[:_PICTURED_GENES]],

@@ -74,7 +74,7 @@ def _findings(source: Source, main: Sequence[str], alone: Sequence[str]) -> list
     best = []
     for task, text in _TASKS.items() if alone else ():
         if np.isfinite(areas := _ends(result, alone, f"auc_{task}")[0]).any():
-            protein = alone[np.nanargmax(areas)].removeprefix(ALONE)
+            protein = alone[int(np.nanargmax(areas))].removeprefix(ALONE)
             best.append(f"{protein} for {text.lower()} (AUC {np.nanmax(areas):.2f})")
     return [*findings, f"The most telling single protein is {joined(best)}."] if best else findings
 

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from brainscale.report.chapters.chapter import Chapter, Source, counted, joined, reason_notes
-from brainscale.report.charts import Block, Heat, Lines, Plate, Series, View, table
+from brainscale.report.charts import Block, Chart, Heat, Lines, Plate, Series, View, table
 from brainscale.report.planes import round_length
 from brainscale.synapses.variables import prefixed_table
 
@@ -138,7 +138,7 @@ def detections_chapter(source: Source) -> Chapter:
     if options:
         detection += (
             f" after Gaussian smoothing (σ = {options['smoothing_nm']:g} nm) that lay over "
-            f"{options['threshold']:g} standard deviations above the mean; of maxima within "
+            f"{attrs['threshold_sd']:g} standard deviations above the mean; of maxima within "
             f"{options['separation_nm']:g} nm, the brighter was kept"
         )
     return Chapter(
@@ -184,7 +184,7 @@ def subtypes_chapter(source: Source) -> Chapter:
     tried = [
         Series(label, result[name].values, x=result["clusters"].values) for name, label in evidence.items()
     ]
-    charts = [
+    charts: list[Chart] = [
         Lines("Cubes by their mix of proteins", "First component", "Second component", clouds, lines=False),
         Heat(
             "Brightness",

@@ -1,0 +1,126 @@
+"""The size, cost and responsiveness of a large report: `python -m benchmarks.report`.
+
+The data is SIMULATED on the Allen annotation. Markers run on every region of the ontology, and there
+are 31 networks in each slice. A step's reporting is timed inside its own run.
+"""
+
+import argparse
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import brainscale
+from benchmarks.common import CACHE, DATA
+from brainscale.options.enrichment import EnrichStep
+from brainscale.options.markers import MarkersStep
+from brainscale.options.networks import NetworksStep
+from brainscale.options.simulate import SimulateStep
+from brainscale.pipeline import enrichment, markers, networks
+from brainscale.pipeline.steps import run_step
+from brainscale.report.study import study_report
+from tests.report.browser import chromium, visit
+
+# Seconds from an event until the frame after it is painted.
+_RESPONSE = """async ([selector, value]) => {
+  const target = document.querySelector(`article:not([hidden]) ${selector}`), start = performance.now();
+  if (value === null) target.click();
+  else { target.value = value; target.dispatchEvent(new Event("input")); }
+  await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  return (performance.now() - start) / 1000;
+}"""
+
+
+def simulated_atlas(genes: int) -> Path:
+    path, allen = CACHE / f"simulated-allen-{genes}.zarr", DATA / "allen_api"
+    if not (path / "zarr.json").exists():
+        regions = {"annotation": "P56_Mouse_gridAnnotation.zip", "ontology": "structure_graph_1.json"}
+        run_step(
+            SimulateStep(output=str(path), genes=genes, **{k: str(allen / v) for k, v in regions.items()})
+        )
+    return path
+
+
+def timed(function: Callable, seconds: Counter) -> Callable:
+    def run(*arguments, **options):
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        seconds[function.__name__] += time.perf_counter() - start
+        return result
+
+    return run
+
+
+def run_study(atlas: Path, folder: Path) -> None:
+    parts: Counter = Counter()
+    for module in (markers, networks, enrichment):
+        for name in {"with_pictures", "write_report", "write_marker_figures"} & vars(module).keys():
+            setattr(module, name, timed(getattr(module, name), parts))
+    paths = {name: str(folder / name) for name in ("markers", "networks", "enrichment")}
+    steps = [
+        MarkersStep(atlas=str(atlas), output=paths["markers"], overwrite=True),
+        NetworksStep(atlas=str(atlas), output=paths["networks"], atoms=31, overwrite=True),
+        EnrichStep(
+            queries=paths["networks"], gene_sets=str(atlas), output=paths["enrichment"], overwrite=True
+        ),
+    ]
+    total = reporting = 0.0
+    for step in steps:
+        parts.clear()
+        start = time.perf_counter()
+        run_step(step)
+        seconds, size = time.perf_counter() - start, Path(step.output, "report.html").stat().st_size
+        total, reporting = total + seconds, reporting + parts.total()
+        detail = ", ".join(f"{name} {part:.1f} s" for name, part in parts.items())
+        print(
+            f"{step.command}: {seconds:.1f} s, reporting {parts.total() / seconds:.0%} ({detail}), "
+            f"{size / 1e6:.1f} MB"
+        )
+    start = time.perf_counter()
+    page = study_report(paths, "Benchmark").encode()
+    seconds = time.perf_counter() - start
+    (folder / "report.html").write_bytes(page)
+    sizes = brainscale.open_result(paths["markers"]).sizes | {
+        **brainscale.open_result(paths["networks"]).sizes
+    }
+    print(
+        f"study of {sizes['region']} regions and {sizes['network']} networks: {seconds:.1f} s, "
+        f"{len(page) / 1e6:.1f} MB"
+    )
+    print(f"all four reports: {(reporting + seconds) / (total + seconds):.0%} of {total + seconds:.1f} s")
+
+
+def drive(path: Path) -> None:
+    with chromium() as browser:
+        start = time.perf_counter()
+        seen = visit(browser, path, "#c0")
+        page = seen.page
+        print(f"open the file at the markers: {time.perf_counter() - start:.2f} s")
+
+        def measure(name: str, events: list[tuple[str, str | None]]) -> None:
+            seconds = [page.evaluate(_RESPONSE, list(event)) for event in events]
+            print(f"{name}: median {statistics.median(seconds):.3f} s, slowest {max(seconds):.3f} s")
+
+        measure(
+            "search regions", [(".side input", text) for text in ("n", "nu", "nuc", "cortex", "layer", "a")]
+        )
+        measure("choose a region", [(f".branch:nth-child({n}) .leaf", None) for n in range(1, 200, 10)])
+        start = time.perf_counter()
+        page.click("nav a[href='#c1']")
+        page.locator("#c1.drawn").wait_for()
+        print(f"open the networks: {time.perf_counter() - start:.2f} s")
+        measure("change the slice", [("input[type=range]", str(n)) for n in range(5, 65, 3)])
+        measure("search for a gene", [(".stepper input[type=search]", str(n)) for n in range(10, 30)])
+        print(f"console messages and requests: {len(seen.problems)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--genes", type=int, default=1000)
+    parser.add_argument("--workers", type=int, default=2)
+    given = parser.parse_args()
+    output = CACHE / f"report-{given.genes}"
+    with brainscale.connect(workers=given.workers):
+        run_study(simulated_atlas(given.genes), output)
+    drive(output / "report.html")

@@ -1,0 +1,216 @@
+"""Reports in headless Chromium. Every test ends by checking that the page logged and fetched nothing."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import brainscale
+from brainscale.report.study import study_report
+from tests.report.browser import visit
+from tests.report.conftest import AWKWARD, REGION, SCRIPT
+
+expect.set_options(timeout=20_000)
+
+_BRIGHTNESS = """(canvas) => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return range(canvas.height).map((row) => range(canvas.width).map((column) => {
+    const at = 4 * (row * canvas.width + column);
+    return data[at] + data[at + 1] + data[at + 2];
+  }));
+}"""
+
+
+@pytest.fixture(scope="session")
+def study(boxes, markers, networks, enrichment, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    brainscale.save_report(path, markers, networks, enrichment, atlas=boxes, title=AWKWARD)
+    return path
+
+
+@pytest.fixture
+def open_report(browser):
+    visits = []
+
+    def open_(path, address="", **size):
+        visits.append(visit(browser, path, address, **size))
+        return visits[-1].page
+
+    yield open_
+    for seen in visits:
+        assert seen.page.locator("img, u, main script, h1 *").count() == 0
+        assert not re.search(r"\b(NaN|undefined|null|false)\b|\[object", seen.page.inner_text("main"))
+        seen.page.close()
+        assert seen.problems == []
+
+
+def brightness(page, selector):
+    return np.array(page.locator(f"{selector} canvas:visible").first.evaluate(_BRIGHTNESS))[1:-1, 1:-1]
+
+
+def test_choose_a_region(study, markers, open_report):
+    page = open_report(study)
+    expect(page.locator("h1")).to_have_text(AWKWARD)
+    page.locator("nav").get_by_text("Marker genes").click()
+    page.locator(".leaf", has_text="Front & top").click()
+    expect(page.locator("#c0 h3")).to_have_text(f"{REGION} Front & top")
+    own = markers.sel(region=REGION)
+    chosen = page.locator(".view[aria-pressed=true]")
+    expect(chosen).to_contain_text(
+        f"{own['panel_score']:.3f} fitting{own['panel_score_heldout']:.3f} held out"
+    )
+    front = brightness(page, ".stage")
+    assert front[:3, :4].min() > front[3:7].max()
+
+    page.get_by_role("button", name="Eigenvector all genes").click()
+    page.locator(".leaf", has_text="Back corner").click()
+    expect(chosen).to_contain_text(f"{markers['eigen_score'].sel(region='BACK'):.3f} localization")
+    page.get_by_role("button", name="Best-fitting gene").click()
+    back = brightness(page, ".stage")
+    assert back[4:, 6:].min() > back[:4].max()
+    expect(page).to_have_url(re.compile("#c0.show=BACK$"))
+    expect(open_report(study, "#c0?show=REST").locator("#c0 h3")).to_have_text("REST The rest")
+
+
+def test_the_tree_folds_and_is_searched_by_name_and_gene(study, open_report):
+    page = open_report(study, "#c0")
+    labels = page.locator(".leaf b")
+    expect(labels).to_have_text(["root", "PAIR", REGION, "BACK", "REST"])
+    page.get_by_label("Parts of PAIR").click()
+    expect(labels).to_have_text(["root", "PAIR", "REST"])
+    search = page.get_by_label("Search regions and genes")
+    search.fill("CORNER")
+    expect(labels).to_have_text(["PAIR", "BACK"])
+    search.fill(SCRIPT)
+    expect(page.locator(".leaf", has_text=REGION)).to_contain_text(SCRIPT)
+    search.fill("rest")
+    search.press("Enter")
+    expect(page.locator("#c0 h3")).to_have_text("REST The rest")
+    search.fill("(")
+    expect(page.locator(".tree")).to_contain_text("No region")
+
+
+def test_genes_link_to_their_allen_experiments(study, open_report):
+    page = open_report(study, "#c0?show=BACK")
+    link = page.locator("#c0 .detail").get_by_role("link", name=AWKWARD).first
+    expect(link).to_have_attribute("href", "https://mouse.brain-map.org/experiment/show/101")
+
+
+def test_change_the_slice(study, networks, open_report):
+    page = open_report(study, "#c1")
+    title, name = page.locator("output"), page.locator("#c1 h3")
+    expect(title).to_contain_text("Slice 3 · at 1.2 mm")
+    page.get_by_label("Next slice").click()
+    expect(title).to_contain_text("Slice 8")
+    page.get_by_label("Slice", exact=True).fill("0")
+    expect(page.locator(".card b")).to_have_text(["s1n0", "s1n1", "s1n2"])
+    expect(page.get_by_label("Previous slice")).to_be_disabled()
+    page.locator(".card", has_text="s1n1").click()
+    expect(name).to_contain_text("s1n1")
+    atom = networks["atoms"].sel(network="s1n1").values.reshape(8, 10)
+    shown = brightness(page, "#c1 .detail")
+    assert np.corrcoef(atom[:7].ravel(), shown[:7].ravel())[0, 1] > 0.9
+    page.locator("#c1 .detail canvas").first.hover(position={"x": 90, "y": 90})
+    expect(page.locator("#c1 .pointed")).to_contain_text(f"{REGION}: Front & top")
+
+
+def test_search_for_a_gene(study, networks, open_report):
+    page = open_report(study, "#c1")
+    weights = networks["weights"].sel(gene=SCRIPT).to_series()
+    holders = {*weights.index[weights > 0]}
+    holders |= {*networks["brain_network"].values[networks["brain_weights"].sel(gene=SCRIPT) > 0]}
+    found = page.locator(".found")
+    page.get_by_label("Search for a gene").fill("<SCRIPT>")
+    expect(found).to_contain_text(f"{SCRIPT} is in {len(holders)} networks.")
+    first = found.locator("td button").first
+    name = first.inner_text()
+    assert name in holders
+    first.click()
+    expect(page.locator("#c1 h3")).to_contain_text(name)
+    expect(page.locator(".genes")).to_contain_text(SCRIPT)
+    page.get_by_label("Search for a gene").fill("gene23")
+    expect(found).to_contain_text("Left out of slices 1, 2, 3, 8, 9: low variance.")
+    page.get_by_label("Search for a gene").fill("absent")
+    expect(found).to_have_text("No gene has this name.")
+
+
+def test_enrichment_leads_to_its_network(study, enrichment, open_report):
+    best = brainscale.enrichment_table(enrichment).sort_values("p", kind="stable").iloc[0]
+    page = open_report(study, "#c2")
+    page.locator("#c2 td button").first.click()
+    expect(page.locator("#c1 h3")).to_contain_text(best["query"])
+    expect(page.locator("#c1 .enrichment td").first).to_have_text(best["gene_set"])
+    assert best["gene_set"] == "<i>front</i>"
+
+
+def test_tables_sort_and_page(study, networks, open_report):
+    page = open_report(study, "#c1")
+    table = page.locator("section", has=page.get_by_role("heading", name="All networks"))
+    table.get_by_role("button", name="Slice").click()
+    expect(table.locator("td").first).to_have_text("s9n0")
+    table.get_by_label("Next rows").click()
+    expect(table.locator("td:first-child")).to_have_text(["s1n0", "s1n1", "s1n2"])
+
+
+@pytest.mark.parametrize("layout", ["spots", "rows"])
+def test_other_layouts_and_bare_results(layout, request, open_report, tmp_path):
+    atlas = request.getfixturevalue(layout)
+    results = [
+        brainscale.find_markers(atlas, regions=REGION, panel_size=0, validate=False),
+        brainscale.find_networks(atlas, atoms=2, restarts=1),
+        brainscale.similar_genes(atlas, SCRIPT),
+    ]
+    brainscale.save_report(tmp_path / "report.html", *results, atlas=atlas)
+    for chapter in range(2):
+        page = open_report(tmp_path / "report.html", f"#c{chapter}", width=400)
+        expect(page.locator(f"#c{chapter} .detail").get_by_role("img").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        assert page.locator("a.gene").count() == 0  # These experiments are not Allen's.
+    brainscale.save_report(tmp_path / "bare.html", results[0])
+    expect(open_report(tmp_path / "bare.html").locator("main")).to_contain_text("no projections")
+
+
+def test_every_chapter_of_the_demo_draws(local_demo, open_report):
+    page = open_report(local_demo / "report.html")
+    for link in page.locator("nav a").all()[1:]:
+        link.click()
+        expect(page.locator(f"{link.get_attribute('href')}.drawn")).to_be_visible()
+        assert not re.search(r"\b(NaN|undefined|null)\b", page.locator("article:visible").inner_html())
+    assert page.locator("article.drawn").count() >= 7
+
+
+def test_synapse_views(cli, local_demo, open_report, tmp_path):
+    cubes, labels = local_demo / "images" / "cubes.zarr", local_demo / "images" / "labels.csv"
+    quick = ["--model", "paper,baseline", "--cv", "3", "--repeats", "1", "--no-stress", "--review", "2"]
+    cli("synapses", "evaluate", cubes, "--labels", labels, "-o", tmp_path / "evaluate", *quick)
+    cli("synapses", "predict", cubes, "--model", local_demo / "classifier", "-o", tmp_path / "predict")
+    page = open_report(tmp_path / "evaluate" / "report.html")
+    for heading in ("ROC curves", "Confusion", "Each protein alone", "Learning curve"):
+        expect(page.get_by_role("heading", name=heading)).to_be_visible()
+    result = brainscale.open_result(tmp_path / "evaluate").compute()
+    cells = page.get_by_role("img", name="paper", exact=True).locator("rect + text")
+    expect(cells).to_have_text(
+        [f"{count:g}" for count in result["confusion"].sel(model="paper").values.ravel()]
+    )
+    cube, z = result["review_cubes"].values[1, 0], result.attrs["centre"][0]
+    mosaic = np.array(page.locator(".synaptogram canvas").nth(1).evaluate(_BRIGHTNESS))
+    central = mosaic[: cube.shape[1], 3 * cube.shape[2] : 4 * cube.shape[2]] / 3
+    np.testing.assert_allclose(central, 255 * (cube[z] / result["display_max"].values[0]).clip(0, 1), atol=2)
+    expect(open_report(tmp_path / "predict" / "report.html").locator("main")).to_contain_text(
+        "Model-labelled"
+    )
+
+
+def test_a_study_without_results_opens(open_report, tmp_path):
+    (tmp_path / "report.html").write_text(study_report({}, "Empty"))
+    expect(open_report(tmp_path / "report.html").locator("main")).to_contain_text("No step")
+
+
+def test_the_policy_blocks_what_is_added_to_the_page(study, browser, tmp_path):
+    """This also shows that the other tests would notice a complaint."""
+    added = "<script>document.title = 'ran'</script><img src='picture.png'></body>"
+    (tmp_path / "altered.html").write_text(study.read_text().replace("</body>", added))
+    seen = visit(browser, tmp_path / "altered.html")
+    assert seen.page.title() != "ran"
+    assert sum("Content Security Policy" in problem for problem in seen.problems) == 2
