@@ -1,6 +1,7 @@
 """Finished units of work, kept so that an interrupted run can resume."""
 
 import io
+import uuid
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -40,10 +41,10 @@ class Checkpoints:
     ) -> Delayed:
         """A task for `function(*args)`. If the unit is done, it loads the result and needs no `args`."""
         file = self._folder / _file_name(unit) if self._folder else None
-        label = getattr(function, "__name__", "unit").strip("_")
+        key = f"{getattr(function, '__name__', 'unit').strip('_')}-{uuid.uuid4().hex}"
         if self.is_done(unit):
-            return dask.delayed(_load, name=f"load_{label}")(file, pure=False)
-        return dask.delayed(_run_and_save, name=label)(file, function, *args, **kwargs, pure=False)
+            return dask.delayed(_load)(file, dask_key_name=f"load_{key}")
+        return dask.delayed(_run_and_save)(file, function, *args, **kwargs, dask_key_name=key)
 
     def saving(self, unit: str, function: Callable[..., Arrays | None]) -> Callable[..., Arrays]:
         """For graphs that are built by hand: `function`, made to keep its result as this unit."""

@@ -15,6 +15,7 @@ import dask
 import numpy as np
 import xarray as xr
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from upath import UPath
 from zarr.codecs import BloscCodec
 from zarr.errors import NodeNotFoundError
@@ -32,7 +33,9 @@ _REQUESTS_AT_ONCE = 16
 def _zarr_store(path: UPath, read_only: bool) -> Any:
     if is_local(path):
         return LocalStore(path.path, read_only=read_only)
-    return FsspecStore.from_url(str(path), storage_options=dict(path.storage_options), read_only=read_only)
+    # Zarr would open a second connection pool, and complain at exit that it was never closed.
+    shared = AsyncFileSystemWrapper(path.fs, asynchronous=True)
+    return FsspecStore(shared, path=path.path.rstrip("/"), read_only=read_only)
 
 
 class _WholeStore(WrapperStore):

@@ -25,7 +25,7 @@ def standing_of(target: UPath, recipe: Recipe) -> Standing:
     record = find_record(target)
     if record is None:
         units = finished_units(target, run["identity"])
-        return Standing("resume", f"{units:,} units are finished") if units else Standing("new")
+        return Standing("resume", f"{units:,} of its units had finished") if units else Standing("new")
     if record.get("identity") != run["identity"]:
         return Standing("changed", _differences(record, run))
     if missing := commit.missing_entries(target, record["files"]):

@@ -40,15 +40,31 @@ def observer(scheduler):
 
 
 @pytest.fixture
-def slow_units(observer):
-    """Hold up each unit of work, so that a test can strike between two of them."""
+def slow_units(observer, tmp_path_factory):
+    """Hold up each unit of work, so that a test can strike between two. Lists the units run so far."""
     import distributed
 
+    (log := tmp_path_factory.mktemp("units") / "log").touch()
+
     class Slow(distributed.WorkerPlugin):
-        def transition(self, key, start, finish, **details):
-            if finish == "memory" and str(key).startswith(("merge-", "score_fit-", "choose_fit-")):
-                time.sleep(0.15)
+        def setup(self, worker):
+            from brainscale.store import checkpoints
+
+            self.write = checkpoints.write_whole
+
+            def write(path, content):
+                time.sleep(0.25)
+                with log.open("a") as file:
+                    print(path, file=file)
+                self.write(path, content)
+
+            checkpoints.write_whole = write
+
+        def teardown(self, worker):
+            from brainscale.store import checkpoints
+
+            checkpoints.write_whole = self.write
 
     observer.register_plugin(Slow(), name="slow")
-    yield
+    yield lambda: log.read_text().splitlines()
     observer.unregister_worker_plugin("slow")

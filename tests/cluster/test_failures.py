@@ -2,10 +2,8 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import dask
-import distributed
 import pytest
 
 import brainscale
@@ -13,8 +11,7 @@ from brainscale.cluster import compute, connect
 from brainscale.pipeline.failures import explained
 from tests.cluster.services import BRAINSCALE, assert_same_results, dask_scheduler, kill, started, wait_for
 
-# For each step of the small study: the task that finishes a unit, and how many units there are.
-UNITS = {"markers": ("merge", 6), "network-grid": ("score_fit", 6), "networks": ("choose_fit", 6)}
+STEPS, UNITS_PER_STEP = ("markers", "network-grid", "networks"), 6
 
 
 def finished_units(folder):
@@ -30,40 +27,26 @@ def wait_until_idle(observer):
     wait_for(lambda: not any(observer.run(busy).values()), "the last tasks")
 
 
-@contextmanager
-def tasks_run(observer):
-    names = []
-    with distributed.get_task_stream(observer) as stream:
-        yield names
-    names += [str(task["key"]).split("-")[0] for task in stream.data]
-
-
 def test_a_client_killed_in_each_step_resumes_without_redoing_units(
     cli, scheduler, observer, slow_units, small_study, small_reference, tmp_path
 ):
     command = ("run", small_study, "-o", tmp_path, "--scheduler", scheduler.address)
-    resumed_task, left = None, None
-    for step, (task, units) in UNITS.items():
-        with (
-            tasks_run(observer) as names,
-            started(*BRAINSCALE, *command, stdout=subprocess.DEVNULL) as client,
-        ):
-            wait_for(lambda step=step: finished_units(tmp_path / step) >= 2, f"two units of {step}")
+    for step in STEPS:
+        with started(*BRAINSCALE, *command, stdout=subprocess.DEVNULL) as client:
+            wait_for(lambda step=step: finished_units(tmp_path / step), f"a unit of {step}")
             if step == "markers":
                 client.send_signal(signal.SIGSTOP)
                 assert "Another run is writing" in cli(*command, fails=True)
-            kill(client)
-        assert resumed_task is None or names.count(resumed_task) == left
         wait_until_idle(observer)
-        resumed_task, left = task, units - finished_units(tmp_path / step)
-        assert 0 <= left <= units - 2
         with pytest.raises(brainscale.BrainscaleError, match="incomplete"):
             brainscale.open_result(tmp_path / step)
         assert not (tmp_path / "report.html").exists()
+    assert 0 < (finished := finished_units(tmp_path / "networks")) < UNITS_PER_STEP
 
-    with tasks_run(observer) as names:
-        output = cli(*command)
-    assert (names.count("choose_fit"), names.count("score_fit"), names.count("merge")) == (left, 0, 0)
+    output = cli(*command)
+    assert f"resume, since {finished} of its units" in output
+    units = [unit for unit in slow_units() if "atlas.zarr" not in unit]
+    assert len(units) == len(set(units)) == len(STEPS) * UNITS_PER_STEP
     assert output.count("up to date") == 3
     assert_same_results(tmp_path, small_reference)
     plugins = observer.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
@@ -83,11 +66,11 @@ def test_a_terminated_client_frees_its_output(scheduler, slow_units, small_refer
 def test_a_worker_killed_in_each_step_changes_nothing(
     cli, scheduler, observer, slow_units, small_study, small_reference, tmp_path
 ):
-    scheduler.workers += [scheduler.add_worker() for _ in UNITS]
+    scheduler.workers += [scheduler.add_worker() for _ in STEPS]
     observer.wait_for_workers(len(scheduler.workers), timeout=120)
 
     def kill_the_busiest():
-        for step in UNITS:
+        for step in STEPS:
             wait_for(lambda step=step: finished_units(tmp_path / step), f"a unit of {step}")
             held = observer.has_what()
             address = max(held, key=lambda address: len(held[address]))
