@@ -1,23 +1,25 @@
 """Time `brainscale import` of Allen zips beside a script that only unzips and writes the same array.
 
-    python -m benchmarks.importing [--genes 4345] [--workers 2] [--repeats 2]
+    python -m benchmarks.importing [--genes 434 4345] [--workers 2] [--repeats 2]
 
 The zips are WIDENED: the five real ones under log-normal noise, each with its real XML and an id of its own.
 """
 
 import argparse
 import io
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import zarr
 
-from benchmarks.common import CACHE, DATA, Measurement, measure
+from benchmarks.common import CACHE, DATA, measure
 from brainscale.atlas import expression_chunks
 
 ALLEN = DATA / "allen_api"
@@ -47,13 +49,22 @@ def widened_zips(genes: int) -> Path:
     return folder
 
 
-def timed(*arguments: object) -> Measurement:
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_gb: float
+
+
+def timed(*arguments: object) -> Cost:
+    before = os.times()
     with measure() as result:
         subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return result
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Cost(result.seconds, cpu, result.peak_gb)
 
 
-def compare(genes: int, workers: int, repeats: int) -> tuple[Measurement, Measurement]:
+def compare(genes: int, workers: int, repeats: int) -> tuple[Cost, Cost]:
     """Both as whole commands, start-up included, by turns: the best time and the highest memory of each."""
     folder, chunk = widened_zips(genes), expression_chunks((41 * 58, genes, 67))[1]
     anatomy = ["--annotation", ALLEN / "P56_Mouse_gridAnnotation.zip"]
@@ -71,31 +82,27 @@ def compare(genes: int, workers: int, repeats: int) -> tuple[Measurement, Measur
                 first, second = zarr.open_array(f"{scratch}/a/expression"), zarr.open_array(f"{scratch}/b")
                 for index in range(67):
                     assert np.array_equal(first[:, :, index], second[:, :, index], equal_nan=True)
-    turns = ", ".join(f"{a.seconds:.1f} and {b.seconds:.1f}" for a, b in zip(ours, plain, strict=True))
-    print(f"(seconds in each turn: {turns})", file=sys.stderr)
     return best(ours), best(plain)
 
 
-def best(runs: list[Measurement]) -> Measurement:
-    return Measurement(min(run.seconds for run in runs), max(run.peak_gb for run in runs))
+def best(runs: list[Cost]) -> Cost:
+    seconds, cpu_seconds, peaks = zip(*runs, strict=True)
+    return Cost(min(seconds), min(cpu_seconds), max(peaks))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--genes", type=int, default=4345)
+    parser.add_argument("--genes", type=int, nargs="+", default=[434, 4345])
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
-    print("Widened zips  import (s)  script (s)  ratio  import (GB)  script (GB)")
-    seconds = []
-    for genes in (options.genes // 10, options.genes):
+    for genes in options.genes:
         ours, plain = compare(genes, options.workers, options.repeats)
-        seconds.append(ours.seconds)
-        print(
-            f"{genes:12,}  {ours.seconds:10.1f}  {plain.seconds:10.1f}  {ours.seconds / plain.seconds:5.2f}"
-            f"  {ours.peak_gb:11.2f}  {plain.peak_gb:11.2f}"
-        )
-    print(f"The arrays are equal. Ten times the genes took {seconds[1] / seconds[0]:.1f} times as long.")
+        print(f"{genes:,} widened zips, equal arrays:")
+        for name, mine, theirs in zip(Cost._fields, ours, plain, strict=True):
+            print(
+                f"  {name:12} import {mine:6.2f}  script {theirs:6.2f}  ratio {mine / theirs:.2f}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -120,7 +120,7 @@ def integers(table: pd.DataFrame, column: str, blank: int | None = None) -> NDAr
         value = Decimal(text) if text else blank
         # Spreadsheets show 312782578 as 3.13E+08, and save what they show.
         rounded = isinstance(value, Decimal) and _drops_digits(value)
-        if value is None or rounded or value != int(value) or abs(value) >= 2**63:
+        if value is None or rounded or value != int(value) or abs(int(value)) >= 2**63:
             raise BrainscaleError(
                 f"{table.attrs['source']}, line {line}: {column!r} must be a whole number "
                 f"with all its digits, but is {table.at[line, column]!r}. Correct that cell."
