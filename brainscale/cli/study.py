@@ -78,7 +78,9 @@ def demo(output: str, overwrite: bool, **where: Any) -> None:
         from brainscale.pipeline.placement import connection
         from brainscale.pipeline.study.run import demo_file, run_pipeline
 
-        run_pipeline(demo_file(), output, overwrite=overwrite, show=show, connection=connection(**where))
+        # Threads by default: on data this small, each process would mostly import and compile.
+        cluster = connection(**where) if any(where.values()) else None
+        run_pipeline(demo_file(), output, overwrite=overwrite, show=show, connection=cluster)
 
 
 def _settings(assignments: tuple[str, ...]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from brainscale.options.networks import NetworkGridStep, SliceStep
 from brainscale.pipeline.study.file import Stage
 from brainscale.pipeline.study.links import PRODUCTS
 from brainscale.pipeline.study.preview import Previews
-from brainscale.pipeline.synapse_cubes import cubes_of
 from brainscale.readers.annotation import annotate
 from brainscale.readers.tables import read_gene_list
 
@@ -106,6 +105,9 @@ def _cubes(stage: Stage) -> tuple[int, float]:
         return _cubes(makers[0])
     if any(isinstance(source.step, synapses.DetectStep) for source in awaited):
         return 0, _CUBE_BATCH_BYTES
+
+    from brainscale.pipeline.synapse_cubes import cubes_of  # scikit-learn is slow to import
+
     cubes = cubes_of(step)["cubes"]
     return len(cubes), 4 * cubes.size
 

@@ -23,7 +23,6 @@ from brainscale.store import commit
 from brainscale.store.outputs import refuse_unsuitable
 from brainscale.store.records import FOLDER_RECORD, find_record
 from brainscale.store.standing import Standing, standing_of
-from brainscale.synapses.models import ALONE, MODEL_NAMES
 
 KIND = "study"
 REPORT = "report.html"
@@ -118,6 +117,8 @@ def _check_names(stage: Stage, previews: Previews, awaited: Collection[str]) -> 
     if isinstance(step, LearningOptions) and step.slices:
         chosen_slices(previews.read_by(stage), step)
     if isinstance(step, EvaluateStep | TrainStep):
+        from brainscale.synapses.models import ALONE, MODEL_NAMES  # scikit-learn is slow to import
+
         for name in {step.model} if isinstance(step.model, str) else step.model:
             if name not in MODEL_NAMES and not name.startswith(ALONE):
                 raise BrainscaleError(f"There is no model '{name}'.{suggest(name, MODEL_NAMES)}")
