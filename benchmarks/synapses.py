@@ -50,19 +50,31 @@ def accuracy():
     print(pd.concat([means.agg(["min", "max"]), means.loc[["default"]]]).round(3).to_string())
 
 
+def agreement(result, truth):
+    voxel, found = result.attrs["voxel_nm"], result["position"].values
+    far = cdist(found * voxel, truth[["z", "y", "x"]].to_numpy() * voxel) > 300
+    hits = (~far[linear_sum_assignment(far)]).sum()
+    return (
+        f"{len(found)} found of {len(truth)}, precision {hits / len(found):.3f}, "
+        f"recall {hits / len(truth):.3f}, F1 {2 * hits / (len(found) + len(truth)):.3f}"
+    )
+
+
 def detection():
-    folder, voxel = SYNAPSES / "collman15", np.array([70, 80.6, 80.6])
-    options = {"channels": "PSD95,synapsin", "voxel_nm": voxel.tolist()}
+    folder = SYNAPSES / "collman15"
+    options = {"channels": "PSD95,synapsin", "voxel_nm": "70,80.6,80.6"}
     volume = brainscale.read_volume(folder / "collman_15_native_res.tiff", **options)
     truth = pd.read_csv(folder / "synapses.csv").query("in_tiff == 1 and label == 'excitatory'")
     for threshold in (2, 2.5, 3, 3.5, 4):
-        found = brainscale.detect_synapses(volume, threshold=threshold)["position"].values
-        far = cdist(found * voxel, truth[["z", "y", "x"]].to_numpy() * voxel) > 300
-        hits = (~far[linear_sum_assignment(far)]).sum()
-        print(
-            f"{threshold} SD: {len(found)} candidates, precision {hits / len(found):.3f}, "
-            f"recall {hits / len(truth):.3f}, F1 {2 * hits / (len(found) + len(truth)):.3f}"
-        )
+        print(f"{threshold} SD: {agreement(brainscale.detect_synapses(volume, threshold=threshold), truth)}")
+
+    simulated, planted = brainscale.simulate_volume()
+    model = brainscale.train_synapses(brainscale.simulate_cubes())
+    synapses = planted.query("label != 'non-synapse'")
+    for threshold in (None, 3):
+        result = brainscale.detect_synapses(simulated, model, threshold=threshold)
+        kept = result.isel(synapse=result["label"].values != "non-synapse")
+        print(f"SIMULATED, with a model, {result.attrs['threshold_sd']} SD: {agreement(kept, synapses)}")
 
 
 def loop_features(cubes, layout):

@@ -44,7 +44,7 @@ def window_moments(
 
     # Two types are compiled. 8-bit images need no copy.
     dtype = np.uint8 if cubes.dtype == np.uint8 else np.float32
-    flat = np.require(cubes, dtype, "CW").reshape(-1, depth * height * width)
+    flat = np.require(cubes, dtype, ["C", "W"]).reshape(-1, depth * height * width)
     even = moments_of(np.ones((1, flat.shape[1]), dtype), units)[0]
     return moments_of(flat, even).reshape(*cubes.shape[:2], 10)
 

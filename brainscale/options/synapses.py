@@ -6,6 +6,8 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from brainscale.options.base import CommaList, Input, Options, WritingStep
 
+SMOOTHING_NM = 80
+
 
 def _three(values: tuple) -> tuple:
     if len(values) != 3:
@@ -99,8 +101,14 @@ class DetectionOptions(PredictionOptions):
         (),
         description="Channels whose puncta are candidates.  [default: the model's, else PSD95 and the like]",
     )
-    threshold: float = Field(3, gt=0, description="Least brightness, in standard deviations above the mean.")
-    smoothing_nm: float = Field(80, gt=0, le=1000, description="Standard deviation of the smoothing.")
+    threshold: float | None = Field(
+        None,
+        gt=0,
+        description="Standard deviations above the mean.  [default: 3, or down to 1 to suit the model]",
+    )
+    smoothing_nm: float = Field(
+        SMOOTHING_NM, gt=0, le=1000, description="Standard deviation of the smoothing."
+    )
     separation_nm: float = Field(
         200, gt=0, le=1000, description="Of maxima this close, the brighter is kept."
     )

@@ -55,6 +55,7 @@ def run_detect(step: DetectStep) -> Findings:
     result = store.open_result(produce(step, "synapse detections", write))
     headline = (
         f"Found {result.sizes['synapse']:,} candidates in {' and '.join(result.attrs['thresholds'])}, "
+        f"{result.attrs['threshold_sd']:g} standard deviations above the mean, "
         f"in {result.attrs['volume_um3']:,.1f} cubic micrometres. Wrote {step.output}"
     )
     return Findings(headline, _class_table(result), notes_of(result))

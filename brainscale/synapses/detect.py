@@ -13,7 +13,7 @@ from brainscale.cluster import compute
 from brainscale.errors import BrainscaleError, listing
 from brainscale.images import ZYX, channel_indices, channels_of, cut_cubes, read_region, tile_order
 from brainscale.kernels.synapse_peaks import local_maxima, smooth, smoothing_radius
-from brainscale.options.synapses import DetectionOptions, PredictionOptions
+from brainscale.options.synapses import SMOOTHING_NM, DetectionOptions, PredictionOptions
 from brainscale.schema import declare
 from brainscale.store import Checkpoints
 from brainscale.synapses.adapt import match_channels, reach_in_voxels
@@ -24,6 +24,7 @@ from brainscale.synapses.variables import DETECTIONS
 
 UNCLASSIFIED = "candidate"
 _MOST_BLOCKS = 200_000
+_USUAL_THRESHOLD, _LEAST_THRESHOLD = 3.0, 1.0
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,11 @@ def detect_synapses(
     for part in measured:
         sums[..., part["sections"]] += part["sums"]
     mean, spread = _mean_and_spread(sums[:3].sum(axis=2), names)
+    threshold = settings.threshold or _default_threshold(model, settings, mean, spread)
     radius = settings.separation_nm / voxel_nm
     parts = compute(
         *(
-            checkpoints.task(f"peaks-{n}", _find_peaks, block, mean, spread, settings.threshold, radius)
+            checkpoints.task(f"peaks-{n}", _find_peaks, block, mean, spread, threshold, radius)
             for n, block in enumerate(blocks)
         )
     )
@@ -106,7 +108,8 @@ def detect_synapses(
     return result.assign(variables).assign_attrs(
         volume_um3=volume_um3,
         volume_shape=list(volume.shape[1:]),
-        thresholds=dict(zip(names, (mean + settings.threshold * spread).tolist(), strict=True)),
+        threshold_sd=threshold,
+        thresholds=dict(zip(names, (mean + threshold * spread).tolist(), strict=True)),
         notes=[*result.attrs["notes"], *notes],
     )
 
@@ -125,7 +128,7 @@ def _search_channels(
                 f"The model's cubes are centred on {listing(model.anchors)}, which failed. "
                 "Name other channels to search with --detect-in."
             )
-        return sorted(found)
+        return found
     names = channels if len(channels) == 1 else scaffold_channels(channels)
     if not names:
         raise BrainscaleError(
@@ -133,6 +136,18 @@ def _search_channels(
             "Name the channels to search with --detect-in."
         )
     return [channels.index(name) for name in names]
+
+
+def _default_threshold(
+    model: SynapseModel | None, settings: DetectionOptions, mean: np.ndarray, spread: np.ndarray
+) -> float:
+    """A model that knows non-synapses can reject false candidates, so go down to its dim synapses."""
+    is_comparable = settings.smoothing_nm == SMOOTHING_NM and settings.brightness != "match"
+    if not (model and model.dim_peaks and is_comparable) or settings.detect_in:
+        return _USUAL_THRESHOLD
+    return round(
+        float(np.clip(((model.dim_peaks - mean) / spread).min(), _LEAST_THRESHOLD, _USUAL_THRESHOLD)), 2
+    )
 
 
 def _blocks(volume: xr.DataArray, settings: DetectionOptions) -> list[_Block]:

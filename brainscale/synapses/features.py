@@ -12,8 +12,15 @@ from brainscale.synapses.layout import CubeLayout
 from brainscale.synapses.summaries import CubeMoments
 
 # The paper's baseline, then its features 1 to 5.
-FAMILIES = ("fractions", "diffuseness", "scatter", "side-diffuseness", "side-scatter", "cleft")
-SIDED_FAMILIES = FAMILIES[3:]
+FAMILIES: tuple[str, ...] = (
+    "fractions",
+    "diffuseness",
+    "scatter",
+    "side-diffuseness",
+    "side-scatter",
+    "cleft",
+)
+SIDED_FAMILIES: tuple[str, ...] = FAMILIES[3:]
 SIDES = ("pre", "post")
 
 

@@ -1,6 +1,6 @@
 """Fit one model to all the labelled cubes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from brainscale.cluster import compute
 from brainscale.kernels.synapse_brightness import offsets_nm
-from brainscale.options.synapses import TrainingOptions
+from brainscale.options.synapses import SMOOTHING_NM, TrainingOptions
 from brainscale.synapses.folds import check_class_sizes
 from brainscale.synapses.labelled import Labelled
 from brainscale.synapses.layout import CubeLayout
@@ -19,6 +19,8 @@ from brainscale.synapses.staining import StainRepair
 from brainscale.synapses.summaries import CubeBrightness
 
 _ANCHOR_REACH_NM = 350
+_ANCHOR_TOLERANCE_NM = 40
+_DIM_PERCENTILE = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class SynapseModel:
     cube_shape: tuple[int, ...]
     anchors: tuple[str, ...]
     """The channels whose puncta the training cubes are centred on."""
+    dim_peaks: tuple[float, ...]
+    """In each, the smoothed brightness of a dim synapse. Empty if the model cannot reject a candidate."""
     simulated: bool
 
     @property
@@ -66,20 +70,28 @@ def train_synapses(cubes: xr.Dataset, **options: Any) -> SynapseModel:
         StainRepair().fit(brightness),
         data.classes,
         data.cubes["cubes"].shape[2:],
-        anchors,
+        tuple(anchors),
+        () if data.non_synapse is None else tuple(anchors.values()),
         bool(cubes.attrs.get("simulated")),
     )
 
 
 def _summarize(cubes: np.ndarray, pipeline: Pipeline, codes: np.ndarray, non_synapse: int | None) -> tuple:
     first = pipeline[0].fit(cubes)
-    at = offsets_nm(cubes.shape[2:], first.centre_, first.layout.voxel_nm)
-    distance = np.linalg.norm(at, axis=1)
+    layout = replace(first.layout, centre=tuple(first.centre_.tolist()))
+    distance = np.linalg.norm(offsets_nm(cubes.shape[2:], first.centre_, layout.voxel_nm), axis=1)
     # Furthest first, so that a blank channel, where argmax takes the first voxel, counts as far off.
     near = np.argsort(-distance)[(distance > _ANCHOR_REACH_NM).sum() :]
     off_centre = distance[near][np.nan_to_num(cubes.reshape(*cubes.shape[:2], -1)[..., near]).argmax(axis=2)]
-    best = {
-        off_centre[codes == code].mean(axis=0).argmin() for code in np.unique(codes) if code != non_synapse
-    }
-    anchors = tuple(first.layout.channels[channel] for channel in sorted(best))
-    return first.centre_, first.transform(cubes), CubeBrightness(first.layout).fit_transform(cubes), anchors
+    smoothed = CubeBrightness(layout, [SMOOTHING_NM]).fit_transform(cubes)[..., 0]
+    types = [codes == code for code in np.unique(codes) if code != non_synapse]
+    offsets = np.array([off_centre[rows].mean(axis=0) for rows in types])
+    # One channel for all types if it serves: the model has not seen another channel's stray puncta.
+    excess = (offsets - offsets.min(axis=1, keepdims=True)).max(axis=0)
+    is_shared = excess.min() <= _ANCHOR_TOLERANCE_NM
+    anchors: dict[str, float] = {}
+    for rows, own in zip(types, offsets, strict=True):
+        channel = int((excess if is_shared else own).argmin())
+        name, dim = layout.channels[channel], float(np.percentile(smoothed[rows, channel], _DIM_PERCENTILE))
+        anchors[name] = min(dim, anchors.get(name, dim))
+    return first.centre_, first.transform(cubes), CubeBrightness(layout).fit_transform(cubes), anchors

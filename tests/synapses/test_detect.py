@@ -9,7 +9,15 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from brainscale import BrainscaleError, detect_synapses, make_volume, read_volume, simulate_volume
+from brainscale import (
+    BrainscaleError,
+    detect_synapses,
+    make_cubes,
+    make_volume,
+    read_volume,
+    simulate_volume,
+    train_synapses,
+)
 from brainscale.kernels.synapse_peaks import local_maxima
 from brainscale.store import Checkpoints, locate
 
@@ -61,13 +69,29 @@ def test_planted_synapses_are_found_classified_and_counted(planted, model):
     volume, truth = planted
     result = detect_synapses(volume, model, brightness="keep")
     found, true = matches(result, truth)
-    assert {"Synapsin"} <= set(result.attrs["thresholds"]) <= {"Synapsin", "GAD"}
+    assert list(result.attrs["thresholds"]) == ["Synapsin"]
     assert len(found) > 0.75 * len(truth)
-    assert len(found) > 0.9 * result.sizes["synapse"]
+    assert len(found) > 0.8 * result.sizes["synapse"]
     assert (result["label"].values[found] == truth["label"].to_numpy()[true]).mean() > 0.85
     np.testing.assert_allclose(result["density"], result["count"] / (24 * 64 * 64 * 0.07 * 0.1 * 0.1))
     lazy = volume.copy(data=da.from_array(volume.values, (1, 9, 40, 40)))
     xr.testing.assert_identical(detect_synapses(lazy, model, brightness="keep", block=(11, 33, 64)), result)
+
+
+def test_a_model_lowers_the_threshold_to_reach_its_dim_synapses(model):
+    volume, truth = simulate_volume((24, 64, 64))
+    synapses = (truth["label"] != "non-synapse").sum()
+    fitted, fixed = detect_synapses(volume, model), detect_synapses(volume, model, threshold=3)
+    assert 1 <= fitted.attrs["threshold_sd"] < 2
+    assert fitted["count"].drop_sel({"class": "non-synapse"}).sum() == pytest.approx(synapses, rel=0.12)
+    assert fixed["count"].drop_sel({"class": "non-synapse"}).sum() < 0.8 * synapses
+
+
+def test_cubes_centred_on_each_types_own_scaffold_make_both_searched():
+    data, labels = np.random.default_rng(0).random((20, 3, 7, 7, 7)), np.arange(20) % 2
+    data[labels == 0, 1, 3, 3, 3] = data[labels == 1, 2, 3, 3, 3] = data[:, 0, 3, 3, 5] = 9
+    cubes = make_cubes(data, ["Synapsin", "PSD95", "Gephyrin"], VOXEL, labels=labels, centre=(3, 3, 3))
+    assert train_synapses(cubes).anchors == ("PSD95", "Gephyrin")
 
 
 def test_unmeasured_voxels_are_no_volume_and_blank_sections_are_named(planted):
