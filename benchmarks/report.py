@@ -22,6 +22,8 @@ from brainscale.pipeline.steps import run_step
 from brainscale.report.study import study_report
 from tests.report.browser import chromium, visit
 
+_STEPS = ("markers", "networks", "enrichment")
+
 # Seconds from an event until the frame after it is painted.
 _RESPONSE = """async ([selector, value]) => {
   const target = document.querySelector(`article:not([hidden]) ${selector}`), start = performance.now();
@@ -52,12 +54,13 @@ def timed(function: Callable, seconds: Counter) -> Callable:
     return run
 
 
-def run_study(atlas: Path, folder: Path) -> None:
+def run_steps(atlas: Path, folder: Path) -> tuple[float, float]:
+    """Seconds in all, and of those in reporting."""
     parts: Counter = Counter()
     for module in (markers, networks, enrichment):
         for name in {"with_pictures", "write_report", "write_marker_figures"} & vars(module).keys():
             setattr(module, name, timed(getattr(module, name), parts))
-    paths = {name: str(folder / name) for name in ("markers", "networks", "enrichment")}
+    paths = {name: str(folder / name) for name in _STEPS}
     steps = [
         MarkersStep(atlas=str(atlas), output=paths["markers"], overwrite=True),
         NetworksStep(atlas=str(atlas), output=paths["networks"], atoms=31, overwrite=True),
@@ -77,18 +80,18 @@ def run_study(atlas: Path, folder: Path) -> None:
             f"{step.command}: {seconds:.1f} s, reporting {parts.total() / seconds:.0%} ({detail}), "
             f"{size / 1e6:.1f} MB"
         )
+    return total, reporting
+
+
+def write_study(folder: Path) -> float:
     start = time.perf_counter()
-    page = study_report(paths, "Benchmark").encode()
-    seconds = time.perf_counter() - start
+    page = study_report({name: folder / name for name in _STEPS}, "Benchmark").encode()
     (folder / "report.html").write_bytes(page)
-    sizes = brainscale.open_result(paths["markers"]).sizes | {
-        **brainscale.open_result(paths["networks"]).sizes
-    }
-    print(
-        f"study of {sizes['region']} regions and {sizes['network']} networks: {seconds:.1f} s, "
-        f"{len(page) / 1e6:.1f} MB"
-    )
-    print(f"all four reports: {(reporting + seconds) / (total + seconds):.0%} of {total + seconds:.1f} s")
+    seconds = time.perf_counter() - start
+    regions = brainscale.open_result(folder / "markers").sizes["region"]
+    count = brainscale.open_result(folder / "networks").sizes["network"]
+    print(f"study of {regions} regions and {count} networks: {seconds:.1f} s, {len(page) / 1e6:.1f} MB")
+    return seconds
 
 
 def drive(path: Path) -> None:
@@ -122,5 +125,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     output = CACHE / f"report-{given.genes}"
     with brainscale.connect(workers=given.workers):
-        run_study(simulated_atlas(given.genes), output)
+        total, reporting = run_steps(simulated_atlas(given.genes), output)
+    study = write_study(output)
+    print(f"all four reports: {(reporting + study) / (total + study):.0%} of {total + study:.1f} s")
     drive(output / "report.html")

@@ -152,7 +152,9 @@ def project_sets(
     blocks = [dask.delayed(_filled)(block, held_filler) for _, block in gene_blocks(atlas, tissue, used)]
     stripes = np.array_split(np.arange(len(tissue)), min(cluster.capacity()[0], 8, len(tissue)))
     parts = [dask.delayed(_project_stripe)(blocks, plan, int(s[0]), int(s[-1]) + 1) for s in stripes]
-    (keys,) = cluster.compute(reduce(dask.delayed(np.maximum), parts))
+    # The eigenvectors' weights must reach the workers, so Dask's advice on large graphs does not apply.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2 GB"}):
+        (keys,) = cluster.compute(reduce(dask.delayed(np.maximum), parts))
     return from_keys(keys.T[np.argsort(order)])
 
 

@@ -51,7 +51,10 @@ def save_report(
         raise BrainscaleError(f"{path} exists, and is not a brainscale report. Choose another name.")
     sources = []
     for result in results:
-        source = Source("", result) if isinstance(result, xr.Dataset) else read_source("", result)
+        if isinstance(result, xr.Dataset):
+            source = Source(str(len(sources) + 1), result)
+        else:
+            source = read_source(store.locate(result).name, result)
         if not _kind(source):
             raise BrainscaleError("A report takes the results of brainscale's analyses, and atlases.")
         if atlas is not None and "localization" in source.result:

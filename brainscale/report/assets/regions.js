@@ -19,6 +19,7 @@ function regionTree(data, onchoose) {
     const toggle = () => {
       if (!open.delete(row)) open.add(row);
       draw();
+      list.querySelector(`[data-row="${row}"] .twist`).focus();
     };
     const twist = !wanted && children[row].length
       ? html("button", { class: "twist", "aria-label": `Parts of ${region.label}`, "aria-expanded": open.has(row), onclick: toggle }, open.has(row) ? "▾" : "▸")
@@ -55,13 +56,13 @@ function regionTree(data, onchoose) {
   search.addEventListener("keydown", ({ key }) => key === "Enter" && list.querySelector(".leaf")?.click());
 
   function mark(row) {
-    const hadFocus = list.contains(document.activeElement);
+    const itemOf = (at) => list.querySelector(`[data-row="${at}"]`);
+    itemOf(current)?.setAttribute("aria-current", false);
     current = row;
     for (let above = regions[row].parent; above >= 0; above = regions[above].parent) open.add(above);
-    draw();
-    const item = list.querySelector(`[data-row="${row}"]`);
-    if (hadFocus) item?.lastChild.focus({ preventScroll: true });
-    requestAnimationFrame(() => reveal(list, item));
+    if (itemOf(row)) itemOf(row).setAttribute("aria-current", true);
+    else draw();
+    requestAnimationFrame(() => reveal(list, itemOf(row)));
   }
 
   const heading = small(`${data.listed} score, ${isValidated ? "held out" : "fitted"}`);
