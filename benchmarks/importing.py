@@ -81,7 +81,7 @@ def compare(genes: int, workers: int, repeats: int) -> tuple[Cost, Cost]:
             if turn == 0:
                 first, second = zarr.open_array(f"{scratch}/a/expression"), zarr.open_array(f"{scratch}/b")
                 for index in range(67):
-                    assert np.array_equal(first[:, :, index], second[:, :, index], equal_nan=True)
+                    assert np.array_equal(first[:, :, index].view("u4"), second[:, :, index].view("u4"))
     return best(ours), best(plain)
 
 

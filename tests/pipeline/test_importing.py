@@ -58,7 +58,10 @@ def test_an_interrupted_import_reads_only_what_is_left(zips, tmp_path, monkeypat
 
 def test_workers_read_the_files_themselves(zips, tmp_path, cli, monkeypatch):
     monkeypatch.setattr(storage, "_BLOCK_VALUES", 4 * energy(0).size)
-    monkeypatch.setattr("zipfile.ZipFile.open", lambda *_, **__: pytest.fail("The client opened a zip."))
+    monkeypatch.setattr(
+        "brainscale.readers.volumes.archives.Archive.read",
+        lambda *_, **__: pytest.fail("The client opened a zip."),
+    )
     cli("import", zips, "-o", tmp_path / "a.zarr")
     assert_whole(tmp_path / "a.zarr")
 

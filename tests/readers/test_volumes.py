@@ -134,6 +134,13 @@ def test_a_changed_byte_never_gives_a_traceback(tmp_path, suffix):
     assert refused
 
 
+def test_a_zip_with_a_wrong_checksum_is_refused(tmp_path):
+    content, checksum = allen_zip(energy(0)), zlib.crc32(energy(0).tobytes(order="F"))
+    (tmp_path / "a.zip").write_bytes(content.replace(checksum.to_bytes(4, "little"), bytes(4)))
+    with pytest.raises(BadFile, match="fails its checksum"):
+        read_volume(tmp_path / "a.zip")
+
+
 def test_region_ids_stay_exact_or_are_refused(tmp_path):
     def ids(values):
         return read_volume(write_nifti(tmp_path / "a.nii", values)).region_ids()

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+import struct
 import zipfile
 import zlib
 from pathlib import PurePosixPath
 from xml.etree import ElementTree
+
+import deflate
 
 from brainscale.readers.files import VOLUME_LIMIT, BadFile, check_size, damaged
 
@@ -15,6 +18,15 @@ EXPERIMENT_XML = "data_set.xml"
 ALLEN_HEADERS = (ENERGY, "gridannotation.mhd")
 # The id is among the first elements, ahead of some 100 kB about section images.
 _XML_HEAD = 2**13
+_UNPACKING_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    deflate.DeflateError,
+    struct.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class Archive:
@@ -22,7 +34,7 @@ class Archive:
 
     def __init__(self, data: bytes, name: str) -> None:
         # From bytes: given a stream, zipfile would report a network fault as a damaged file.
-        self.name = name
+        self.name, self._data = name, data
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(data))
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
@@ -56,10 +68,22 @@ class Archive:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadFile(f"{self.name} uses an unusual compression. Unzip it, or zip it anew.")
         try:
+            if member.compress_type == zipfile.ZIP_DEFLATED and head is None and member.file_size:
+                return self._inflate(member)
             with self._zip.open(member) as stream:
                 return stream.read(head or member.file_size + 1)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except _UNPACKING_ERRORS as error:
             raise damaged(self.name, error) from None
+
+    def _inflate(self, member: zipfile.ZipInfo) -> bytes:
+        """With libdeflate, which takes half of zlib's time and never exceeds the declared size."""
+        lengths = struct.unpack_from("<26xHH", self._data, member.header_offset)
+        start = member.header_offset + 30 + sum(lengths)  # Past the local header, its name and its extras.
+        packed = memoryview(self._data)[start : start + member.compress_size]
+        content = deflate.deflate_decompress(packed, member.file_size)
+        if deflate.crc32(content) != member.CRC:
+            raise zipfile.BadZipFile(f"{member.filename} fails its checksum")
+        return content
 
     def zeros(self, base: str) -> bytes:
         """As many zeros as a member has bytes: enough to check a header, at no cost."""

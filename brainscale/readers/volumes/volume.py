@@ -105,7 +105,7 @@ def volume_in_zip(
 ) -> Volume:
     archive = Archive(data, name)
     header = archive.header(expression)
-    text = archive.read(header)
+    text = bytes(archive.read(header))
     # Zeros cannot stand in for data that has a compression of its own.
     is_plain = not re.search(rb"(?i)CompressedData\s*=\s*true", text)
     image = decode_metaimage(text, name, archive.zeros if peek and is_plain else archive.read)
