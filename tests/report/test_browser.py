@@ -91,6 +91,11 @@ def test_the_tree_folds_and_is_searched_by_name_and_gene(study, open_report):
     expect(page.locator(".tree")).to_contain_text("No region")
 
 
+def test_the_chosen_region_is_scrolled_into_the_list(study, open_report):
+    page = open_report(study, "#c0?show=REST", height=110)
+    expect(page.locator(".tree")).not_to_have_js_property("scrollTop", 0)
+
+
 def test_genes_link_to_their_allen_experiments(study, open_report):
     page = open_report(study, "#c0?show=BACK")
     link = page.locator("#c0 .detail").get_by_role("link", name=AWKWARD).first
@@ -130,7 +135,7 @@ def test_search_for_a_gene(study, networks, open_report):
     expect(page.locator("#c1 h3")).to_contain_text(name)
     expect(page.locator(".genes")).to_contain_text(SCRIPT)
     page.get_by_label("Search for a gene").fill("gene23")
-    expect(found).to_contain_text("Left out of slices 1, 2, 3, 8, 9: low variance.")
+    expect(found).to_contain_text("Left out of slices 1–3, 8–9: low variance.")
     page.get_by_label("Search for a gene").fill("absent")
     expect(found).to_have_text("No gene has this name.")
 

@@ -5,6 +5,7 @@ const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00
 const GRID = "#e8ebef";
 const GUIDE = "#9aa3ae";
 const LETTER_WIDTH = 6.8;
+const LEAST_PITCH = 11;
 const DOTS_TOP = 22;
 const LONGEST_LABEL = 28;
 
@@ -166,7 +167,7 @@ function dotsChart(chart, width, pitch = 13 + 6 * chart.series.length) {
 
 const heatMargin = (chart) => widthOf(chart.rows) + (chart.y_label ? 30 : 10);
 const heatPitch = (chart, width) =>
-  Math.max(11, Math.min(chart.texts.length ? 56 : 30, Math.floor((width - heatMargin(chart)) / chart.columns.length)));
+  Math.max(LEAST_PITCH, Math.min(chart.texts.length ? 56 : 30, Math.floor((width - heatMargin(chart)) / chart.columns.length)));
 
 function heatChart(chart, pitch, top = 4) {
   const [left, columns] = [heatMargin(chart), chart.columns.length];
@@ -201,7 +202,9 @@ function chartRow(charts, total = 1220) {
     // They have the same rows, which are kept level.
     const width = 340 + widthOf(charts[1].rows);
     const pitch = heatPitch(charts[0], total - width - 30);
-    return html("div", { class: "charts level" }, heatChart(charts[0], pitch, DOTS_TOP), dotsChart(charts[1], width, pitch));
+    // Where the heat map needs all the room, the chart before it has the same scores.
+    const dots = pitch > LEAST_PITCH && dotsChart(charts[1], width, pitch);
+    return html("div", { class: "charts level" }, heatChart(charts[0], pitch, DOTS_TOP), dots);
   }
   const across = Math.min(3, charts.length);
   const width = Math.floor((total - 24 * (across - 1)) / across);

@@ -3,6 +3,15 @@
 const MOST_SUGGESTIONS = 12;
 const THOUSANDTHS = 1000;
 
+// 1, 2, 3, 8 as "1–3, 8".
+function runs(numbers) {
+  const parts = numbers.map((number, at) => {
+    const [follows, continues] = [numbers[at - 1] === number - 1, numbers[at + 1] === number + 1];
+    return follows ? (continues ? "" : `–${number}`) : `, ${number}`;
+  });
+  return parts.join("").slice(2);
+}
+
 function geneSearch(chapter, data, onchange) {
   const found = html("div", { class: "found", "aria-live": "polite" });
   const names = data.genes.map((name) => name.toLowerCase());
@@ -31,7 +40,7 @@ function geneSearch(chapter, data, onchange) {
     ];
     const leftOut = data.statuses.slice(1).map((reason, index) => {
       const slices = data.slices.filter((slice) => slice.status[gene] === index + 1).map((slice) => slice.number);
-      return slices.length > 0 && small(`Left out of slice${slices.length > 1 ? "s" : ""} ${slices.join(", ")}: ${reason}.`);
+      return slices.length > 0 && small(`Left out of slice${slices.length > 1 ? "s" : ""} ${runs(slices)}: ${reason}.`);
     });
     const chips = candidates.map((other) =>
       html("button", { class: "chip gene", "aria-pressed": other === gene, onclick: () => show(other, candidates) }, data.genes[other]),

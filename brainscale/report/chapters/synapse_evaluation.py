@@ -8,7 +8,7 @@ import xarray as xr
 
 from brainscale.report.chapters.chapter import Chapter, Source, counted, joined
 from brainscale.report.chapters.synapses import images_sentence, model_sentence, synapse_notes, synaptograms
-from brainscale.report.charts import Block, Chart, Dots, Heat, Lines, Plate, Series, table
+from brainscale.report.charts import Block, Chart, Dots, Heat, Lines, Plate, Series, score_text, table
 from brainscale.synapses.models import ALONE
 
 _TASKS = {"synapse": "Synapse or not", "type": "Type of synapse"}
@@ -65,7 +65,9 @@ def _findings(source: Source, main: Sequence[str], alone: Sequence[str]) -> list
     for name in main:
         accuracy = "{:.0%} of held-out cubes correctly (95% interval {:.0%} to {:.0%})"
         areas = {text: _ends(result, name, f"auc_{task}")[0] for task, text in _TASKS.items()}
-        auc = joined(f"{area:.2f} for {text.lower()}" for text, area in areas.items() if np.isfinite(area))
+        auc = joined(
+            f"{score_text(area)} for {text.lower()}" for text, area in areas.items() if np.isfinite(area)
+        )
         findings.append(
             f"The model “{name}” classifies {accuracy.format(*_ends(result, name, 'accuracy'))}"
             f"{f', with an AUC of {auc}' * bool(auc)}."
@@ -75,7 +77,7 @@ def _findings(source: Source, main: Sequence[str], alone: Sequence[str]) -> list
     for task, text in _TASKS.items() if alone else ():
         if np.isfinite(areas := _ends(result, alone, f"auc_{task}")[0]).any():
             protein = alone[int(np.nanargmax(areas))].removeprefix(ALONE)
-            best.append(f"{protein} for {text.lower()} (AUC {np.nanmax(areas):.2f})")
+            best.append(f"{protein} for {text.lower()} (AUC {score_text(np.nanmax(areas))})")
     return [*findings, f"The most telling single protein is {joined(best)}."] if best else findings
 
 
@@ -88,7 +90,7 @@ def _roc(result: xr.Dataset, names: Sequence[str]) -> list[Chart]:
             _ends(result, names, f"auc_{task}")[0],
         )
         series = [
-            Series(f"{name}, AUC {area:.2f}", np.append(0, curve), x=rates)
+            Series(f"{name}, AUC {score_text(area)}", np.append(0, curve), x=rates)
             for name, curve, area in zip(names, curves, areas, strict=True)
         ]
         if np.isfinite(areas).any():
