@@ -36,7 +36,7 @@ def test_a_notebook_runs_on_the_public_api(name, request, tmp_path, monkeypatch)
         monkeypatch.setenv("STUDY_BUCKET", bucket := request.getfixturevalue("bucket"))
     for variable in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):
         monkeypatch.setenv(variable, str(tmp_path / variable))
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
 
     outputs = [output for cell in cells for output in cell.outputs]
     text = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)

@@ -166,7 +166,7 @@ def _safe_options(kind: type[Cluster], options: dict[str, Any], workers: int) ->
     if not any(base.__name__ == "JobQueueCluster" for base in kind.__mro__):
         return options
     # Whoever reaches a scheduler can run code as its owner, and a login node has many users.
-    options = {"security": True, "shared_temp_directory": os.getcwd()} | options
+    options = {"security": True, "shared_temp_directory": os.getcwd(), **options}
     if options["security"] is False:
         del options["security"]
     elif options["security"] is True:

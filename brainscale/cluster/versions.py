@@ -38,7 +38,7 @@ def same_version(client: distributed.Client) -> Iterator[None]:
 
     async def stop(event: tuple[float, str]) -> None:
         refusals.append(event[1])
-        ours = [distributed.Future(key, client) for key in set(client.futures) - earlier_work]
+        ours: list[Any] = [distributed.Future(key, client) for key in set(client.futures) - earlier_work]
         await client.cancel(ours, asynchronous=True)
 
     try:
@@ -101,6 +101,9 @@ def _plugins(name: str, owner: str) -> tuple[Any, Any]:
             from distributed.core import Status
 
             if (found := installed()) == wanted:
+                from brainscale.cluster.logs import redact_worker_log
+
+                redact_worker_log()
                 return
             message = (
                 f"This run needs brainscale {wanted}, but the worker {worker.address} joined with "

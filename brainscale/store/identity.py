@@ -103,7 +103,7 @@ def _one_file_identity(file: UPath) -> str:
     info = file.fs.info(file.path)
     if info.get("size") is None or info["size"] <= _LARGEST_HASHED_BYTES:
         with file.open("rb") as stream:
-            return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
     return "stamp:" + _digest([redact(str(file)), _stamp(info)])
 
 

@@ -73,6 +73,13 @@ def test_the_current_client_is_used_and_left_as_it_was(scheduler):
         ]
 
 
+def test_a_failed_task_leaves_no_secret_in_the_workers_log(scheduler):
+    with connect(scheduler=scheduler.address), pytest.raises(FileNotFoundError):
+        compute(dask.delayed(os.stat)("https://me:hunter2@host/lost.csv?token=hunter2"))
+    wait_for(lambda: "https://host/lost.csv" in scheduler.logs(), "the log")
+    assert "hunter2" not in scheduler.logs()
+
+
 def test_a_terminal_gets_a_progress_bar_and_piped_output_does_not(client, monkeypatch, capsys):
     terminal = io.StringIO()
     terminal.isatty = lambda: True

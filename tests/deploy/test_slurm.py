@@ -9,12 +9,14 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import distributed
 import psutil
 import pytest
 
-from brainscale import read_cluster_file
-from brainscale.cluster import connect
+from brainscale import BrainscaleError, read_cluster_file
+from brainscale.cluster import compute, connect
+from brainscale.pipeline.failures import explained
 from tests.cluster.services import BRAINSCALE, ROOT, assert_same_results, listening, started, wait_for
 
 pytestmark = pytest.mark.slurm
@@ -130,6 +132,20 @@ def test_nothing_is_open_to_other_users_of_the_cluster(slurm, cluster_file):
         for address in (client.scheduler.address, client.scheduler.address.replace("tls:", "tcp:")):
             with pytest.raises((OSError, RuntimeError, TypeError, ValueError)):
                 distributed.Client(address, timeout=1, set_as_default=False)
+
+
+def test_a_job_that_ends_is_replaced_or_else_reported(slurm, cluster_file):
+    def compute_after_the_jobs_end(**changes):
+        with connect(workers=1, cluster=settings.model_copy(update=changes)) as client:
+            output_of("scancel", "--user=root")
+            wait_for(lambda: not client.nthreads(), "the worker to leave")
+            return compute(dask.delayed(abs)(-1))
+
+    settings = read_cluster_file(cluster_file)
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "0.5s"}):
+        assert compute_after_the_jobs_end(max_workers=2) == (1,)
+    with pytest.raises(BrainscaleError, match="Every worker is gone"), explained():
+        compute_after_the_jobs_end(wait_minutes=0.3)
 
 
 def test_a_job_that_slurm_refuses_gives_one_message(slurm, cluster_file):
