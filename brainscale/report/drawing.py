@@ -183,7 +183,14 @@ def draw_sheet(
             _add_borders(axes, plane, plane.cells >= 0, colors="0.6", linewidths=0.6)
         if regions is not None:
             colour = "black" if low < 0 else "white"
-            _add_borders(axes, plane, plane.paint(regions + 1, 0), colors=colour, linewidths=0.5, alpha=0.3)
+            _add_borders(
+                axes,
+                plane,
+                plane.paint(regions + 1, 0),
+                colors=colour,
+                linewidths=0.5,
+                alpha=0.5 if titled else 0.3,
+            )
         if outline is not None:
             colour = "black" if low < 0 else _OUTLINE
             _add_borders(axes, plane, plane.paint(outline, 0), colors=colour, linewidths=1.1)

@@ -205,7 +205,9 @@ def _font(rows: Sequence[str]) -> float:
 def _titled(plate: Plate, result: xr.Dataset, size: tuple[float, float], rows: Sequence[str]) -> Figure:
     if not 0 < len(rows) <= _MOST_ROWS:
         raise BrainscaleError(f"Name from 1 to {_MOST_ROWS} regions to draw.")
-    figure = Figure(figsize=size, layout="constrained")
+    # Both charts name the rows.
+    names = 0.13 * max(0, max(len(drawing.short(row)) for row in rows) - 8)
+    figure = Figure(figsize=(size[0] + names, size[1]), layout="constrained")
     choice = plate.caption.partition(". ")[2]
     figure.suptitle(literal(f"{plate.title}{origin_of(result)}\n{choice}".strip()), fontsize=11)
     return figure

@@ -8,7 +8,7 @@ import xarray as xr
 
 from brainscale import store
 from brainscale.errors import BrainscaleError
-from brainscale.report.chapters.chapter import Chapter, Source
+from brainscale.report.chapters.chapter import Chapter, Source, joined
 from brainscale.report.page import render
 
 # A variable that only this kind of Dataset has, and the maker of its chapter.
@@ -49,7 +49,7 @@ def save_report(
         raise BrainscaleError("Give at least one result to report on.")
     if target.exists() and not (target.is_file() and b'content="brainscale ' in target.fs.head(target.path)):
         raise BrainscaleError(f"{path} exists, and is not a brainscale report. Choose another name.")
-    sources = []
+    sources: list[Source] = []
     for result in results:
         if isinstance(result, xr.Dataset):
             source = Source(str(len(sources) + 1), result)
@@ -79,9 +79,7 @@ def report_of(sources: Sequence[Source], title: str | None = None) -> str:
         enrichments = [other for other, origin in enumerate(origins) if origin == index]
         linked = replace(source, origin=origins[index], enrichments=enrichments)
         chapters.append(pkgutil.resolve_name(f"{__package__}.chapters.{_CHAPTERS[_kind(source)]}")(linked))
-    return render(
-        chapters, title or " and ".join(dict.fromkeys(c.title.lower() for c in chapters)).capitalize()
-    )
+    return render(chapters, title or joined(dict.fromkeys(c.title.lower() for c in chapters)).capitalize())
 
 
 def _kind(source: Source) -> str:

@@ -116,6 +116,7 @@ def _overview(result: xr.Dataset) -> Block:
         names |= {f"{kind}_score": f"{name}, fitted", f"{kind}_score_heldout": f"{name}, held out"}
     names |= {f"pct_above_{name}": f"% of genes over {name}" for name in ("uniform", "average")}
     regions = tables.region_table(result)
+    regions["name"] = regions["name"].mask(regions["name"] == regions["region"], "")
     frame = regions[[column for column in names if column in regions]].rename(columns=names)
     forms = {"Region": "key", "Best gene": "gene"} | {n: "count" for n in frame if n.startswith("%")}
     caption = (
