@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -20,7 +21,7 @@ from brainscale.atlas import with_annotation
 from brainscale.cluster.work import requested_workers
 
 GRID_SLICES = [27, 38]
-GRID_RESTARTS = 1
+GRID_RESTARTS = 3
 PROJECTED_WORKERS = (64, 512)
 _IDLE_TASKS = 2000
 
@@ -71,6 +72,20 @@ def projection(client: Any, analysis: Callable[[], xr.Dataset], copies: float) -
     )
 
 
+def _product_seconds() -> float:
+    rows, start = np.ones((6000, 2000)), time.perf_counter()
+    for _ in range(3):
+        rows.T @ rows
+    return time.perf_counter() - start
+
+
+def machine_ceiling(client: Any) -> float:
+    """What a second worker adds to matrix products that share nothing. Virtual cores may give less than 2."""
+    one = list(client.nthreads())[:1]
+    pairs = ((client.run(_product_seconds, workers=one), client.run(_product_seconds)) for _ in range(3))
+    return statistics.median(2 * max(alone.values()) / max(both.values()) for alone, both in pairs)
+
+
 def compare(analysis: Callable[[], xr.Dataset], repeats: int, copies: float) -> None:
     seconds, results = {}, {}
     for workers in (1, 2):
@@ -86,6 +101,7 @@ def compare(analysis: Callable[[], xr.Dataset], repeats: int, copies: float) -> 
             if workers == 2:
                 xr.testing.assert_allclose(results[1], results[2], rtol=1e-5, atol=1e-6)
                 print(f"  two are {seconds[1] / seconds[2]:.2f} times as fast as one; the results agree")
+                print(f"  independent matrix products gain {machine_ceiling(client):.2f} times here")
                 table = projection(client, analysis, copies)
                 print("  PROJECTION, in seconds:\n" + table.round(1).to_string(index=False))
 

@@ -74,9 +74,9 @@ def test_the_current_client_is_used_and_left_as_it_was(scheduler):
 
 
 def test_a_failed_task_leaves_no_secret_in_the_workers_log(scheduler):
-    with connect(scheduler=scheduler.address), pytest.raises(FileNotFoundError):
-        compute(dask.delayed(os.stat)("https://me:hunter2@host/lost.csv?token=hunter2"))
-    wait_for(lambda: "https://host/lost.csv" in scheduler.logs(), "the log")
+    with connect(scheduler=scheduler.address), pytest.raises(ValueError, match="invalid literal"):
+        compute(dask.delayed(int)("https://me:hunter2@host/lost.csv?token=hunter2"))
+    wait_for(lambda: "https://host/lost.csv" in scheduler.logs(), "the log", 10)
     assert "hunter2" not in scheduler.logs()
 
 
