@@ -72,9 +72,8 @@ def against_script(annotation: str, sample: int | None) -> None:
     )
     sampled = f"  (extrapolated from {len(chosen)} regions)" if sample else ""
     print(f"  script      {seconds:6.1f} s  {script['measurement'].peak_gb:.2f} GB{sampled}")
-    print(
-        f"  {seconds / ours.seconds:.1f} times as fast; {ours.seconds / gram:.1f} Gram products of {gram:.2f} s"
-    )
+    products = f"{ours.seconds / gram:.1f} Gram products of {gram:.2f} s"
+    print(f"  {seconds / ours.seconds:.1f} times as fast; {products}")
     compared = result.isel(region=chosen, lambda_fraction=slice(-1))
     for name, theirs in script["scores"].items():
         # At Λmax the solution is zero up to rounding, and its cosine is arbitrary.
@@ -99,10 +98,10 @@ def allen_atlas() -> Path:
 
 
 def describe(result: xr.Dataset, ours: Measurement) -> str:
-    sizes = f"{result.sizes['place']:,} voxels × {result.sizes['gene']:,} genes × {result.sizes['region']} regions"
+    sizes = f"{result.sizes['place']:,} voxels × {result.sizes['gene']:,} genes"
     counts = ", ".join(f"{int(result[f'{k}_score'].count())} {k}" for k in ("eigen", "lasso", "panel"))
     memory = f"{ours.peak_gb:.2f} GB in all, {ours.largest_child_gb:.2f} GB in the largest worker"
-    return f"{sizes}: {ours.seconds:.1f} s, {memory}; scores: {counts}"
+    return f"{sizes}, {len(result.region)} regions: {ours.seconds:.1f} s, {memory}; scores: {counts}"
 
 
 def whole_ontology() -> None:

@@ -11,7 +11,7 @@ from brainscale.atlas import with_annotation
 from brainscale.kernels.markers import panels
 
 # Genes (evenly spaced among the 228) and panel size.
-PROBLEMS = [(228, 2), (228, 3), (228, 4), (80, 5)]
+PROBLEMS = [(228, 2), (228, 3), (120, 4), (60, 5)]
 
 
 def scores(atlas, size: int, most_subsets: float) -> np.ndarray:
@@ -33,6 +33,4 @@ if __name__ == "__main__":
             gaps.extend(scores(atlas, size, np.inf) - scores(atlas, size, 0))
         assert min(gaps) > -1e-9, "The search beat the enumeration, so one of them is wrong."
         optimal = np.count_nonzero(np.array(gaps) < 1e-9)
-        print(
-            f"{size} of {genes} genes: the optimum in {optimal} of {len(gaps)} regions; worst gap {max(gaps):.1e}"
-        )
+        print(f"{size} of {genes}: optimal in {optimal} of {len(gaps)} regions; worst gap {max(gaps):.1e}")

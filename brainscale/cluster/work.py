@@ -1,7 +1,9 @@
 """Compute on the current cluster, and tell its size."""
 
 import sys
-from contextlib import redirect_stdout
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -40,12 +42,25 @@ def capacity() -> tuple[int, int]:
     return max(1, sum(threads), each * requested_workers.get(client, 0)), each
 
 
+@contextmanager
+def _large_graphs_expected() -> Iterator[None]:
+    """A graph carries the indices of its places, which users can do nothing about."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Sending large graph")
+        yield
+
+
+@_large_graphs_expected()
+def persist(*collections: Any) -> tuple[Any, ...]:
+    return dask.persist(*collections)
+
+
 def compute(*collections: Any) -> tuple[Any, ...]:
     """`dask.compute` on workers of this brainscale version, with a progress bar on a terminal."""
     client = current_client()
     if client is None:
         return dask.compute(*collections)
-    with same_version(client):
+    with same_version(client), _large_graphs_expected():
         if not sys.stderr.isatty():
             return dask.compute(*collections)
         future = client.compute(dask.delayed(collections))

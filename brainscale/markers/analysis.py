@@ -24,6 +24,7 @@ from brainscale.options.markers import MarkerOptions
 from brainscale.store import Checkpoints
 
 _MOST_ROWS_BYTES = 1200 * 10**6
+_LIBRARY_BYTES = 400 * 10**6
 _SHARED_UNIT = "shared-panel"
 
 
@@ -99,8 +100,9 @@ def find_markers(
 def _resources() -> Resources:
     slots, sharing = cluster.capacity()
     memory = cluster.worker_memory()
-    # Dask pauses a worker at 80% of its limit.
-    return Resources(slots, int(0.8 * memory), min(_MOST_ROWS_BYTES, memory // (5 * sharing)))
+    # From 70% of its limit, a Dask worker spills, and then holds some matrices twice.
+    free = max(int(0.7 * memory) - _LIBRARY_BYTES, memory // 10)
+    return Resources(slots, free, min(_MOST_ROWS_BYTES, free // (5 * sharing)))
 
 
 def _solve(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from brainscale.kernels.markers import packed
 from brainscale.kernels.markers.eigen import Region, RegionGram, RegionRows, top_weights, top_weights_of_wide
 from brainscale.kernels.markers.rows import weighted_rows
 from brainscale.kernels.markers.whitening import Whitening
@@ -87,7 +88,7 @@ def solve_fits(
             del whitening
             totals = np.zeros((len(solvable), problem.folds))
             for fold, gram in grams.items():
-                totals[:, fold] = np.einsum("rg,rg->r", weights @ gram, weights)
+                totals[:, fold] = packed.energies(gram, weights)
         for region, vector, total in zip(solvable, weights, totals, strict=True):
             sums, energies = holder.moments(problem.regions[region], vector)
             if (energy := total[training].sum()) > 0:
@@ -129,11 +130,9 @@ class _GramHolder:
 
     def __init__(self, problem: Problem, regions: Sequence[int], matrix: Matrix) -> None:
         (region,) = regions
-        self._folds, self._matrix, places = problem.folds, matrix, problem.regions[region]
-        self._grams = {
-            f: gram_of(matrix, problem.in_fold(places, f)) for f in np.unique(problem.fold[places]).tolist()
-        }
-        self._sums = sum(rows.sum(axis=0) for rows in matrix.stream(places))
+        places, self._folds, self._sums = problem.regions[region], problem.folds, np.zeros(matrix.width)
+        occupied = np.unique(problem.fold[places]).tolist()
+        self._grams = {fold: gram_of(matrix, problem.in_fold(places, fold), self._sums) for fold in occupied}
 
     def region(self, region: int, folds: Sequence[int]) -> Region:
         return RegionGram(sum_of([self._grams[fold] for fold in folds if fold in self._grams]))
@@ -141,7 +140,7 @@ class _GramHolder:
     def moments(self, places: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         energies = np.zeros(self._folds)
         for fold, gram in self._grams.items():
-            energies[fold] = weights @ gram @ weights
+            energies[fold] = weights @ packed.times(gram, weights)
         return np.atleast_1d(self._sums @ weights), energies
 
 

@@ -52,7 +52,7 @@ def eigen_bytes(problem: Problem, resources: Resources) -> int:
     if problem.is_wide:
         return 4 * problem.rows_bytes(places) + 4 * 8 * places**2
     region = min(problem.rows_bytes(places), max(resources.rows_bytes, problem.gram_bytes))
-    return problem.gram_bytes + 3 * 8 * genes**2 + region
+    return problem.gram_bytes + 4 * 8 * genes**2 + region
 
 
 def plan_problems(
@@ -152,7 +152,7 @@ def _plan_problem(problem: Problem, source: Source, resources: Resources) -> tup
     most = min(_MOST_REGIONS_FOR_SPARSE, -(-len(regions) // resources.slots))
     if not grams:
         region_bytes = _COLUMNS_PER_REGION * 8 * problem.folds * len(problem.genes)
-        most = max(1, min(most, resources.rows_bytes // region_bytes))
+        most = max(1, min(most, 3 * resources.rows_bytes // region_bytes))
     for first in range(0, len(regions), most or 1):
         batch = regions[first : first + most]
         task = source.long_task(sparse_sets.sparse_results, settings, batch, columns, hold, source.sums)

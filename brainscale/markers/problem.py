@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from brainscale.kernels.markers.packed import pack
 from brainscale.kernels.markers.panels import PanelRules
 from brainscale.markers.blocks import Matrix
 from brainscale.options.markers import MarkerOptions
@@ -56,21 +57,21 @@ class Problem:
 
     @property
     def gram_bytes(self) -> int:
-        """Of the Gram matrices of all the folds."""
-        return 8 * len(self.genes) ** 2 * len(self.occupied_folds)
+        """Of the packed Gram matrices of all the folds."""
+        return 4 * len(self.genes) ** 2 * len(self.occupied_folds)
 
     def rows_bytes(self, places: int) -> int:
         return 4 * len(self.genes) * places
 
 
-def gram_of(matrix: Matrix, places: np.ndarray) -> np.ndarray:
-    """Eᵀ E over one or more places."""
-    parts = matrix.stream(places)
-    rows = next(parts)
-    gram, product = rows.T @ rows, None
-    for rows in parts:
+def gram_of(matrix: Matrix, places: np.ndarray, sums: np.ndarray | None = None) -> np.ndarray:
+    """Eᵀ E over the places, packed. The sums of E's columns are added to `sums`."""
+    gram, product = np.zeros(matrix.width * (matrix.width + 1) // 2), None
+    for rows in matrix.stream(places):
         product = np.matmul(rows.T, rows, out=product)
-        gram += product
+        gram += pack(product)
+        if sums is not None:
+            sums += rows.sum(axis=0)
     return gram
 
 

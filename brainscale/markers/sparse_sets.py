@@ -30,8 +30,7 @@ def open_gram(problem: Problem, source: Mapping[int, np.ndarray] | Matrix, hold:
     """Whole Gram matrices where there are any, else columns from E: held, or streamed for each batch."""
     genes = len(problem.genes)
     if not isinstance(source, Matrix):
-        nothing = np.broadcast_to(0.0, (genes, genes))
-        return WholeGram([source.get(fold, nothing) for fold in range(problem.folds)])
+        return WholeGram(source, problem.folds, genes)
     places = [problem.in_fold(problem.places, fold) for fold in range(problem.folds)]
     held = [[source.read(part, np.float64)] for part in places] if hold else None
 

@@ -39,7 +39,7 @@ class Filler:
 
     @classmethod
     def of(cls, tissue: Tissue, missing: str) -> "Filler":
-        graph = tissue.neighbours(diagonals=False) if missing == "fill" else None
+        graph = tissue.neighbours(diagonals=False).astype(bool) if missing == "fill" else None
         return cls(Layout(tissue.voxel, tissue.slice), graph)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def survey(
         dask.delayed(_survey_block, nout=3)(block, plan) for _, block in gene_blocks(atlas, tissue, genes)
     ]
     # What later tasks need stays on the cluster.
-    joined, blocks, sums = dask.persist(
+    joined, blocks, sums = cluster.persist(
         dask.delayed(_join)([task[0] for task in tasks]),
         [task[1] for task in tasks],
         [task[2] for task in tasks],

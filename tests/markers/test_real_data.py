@@ -9,7 +9,7 @@ import brainscale
 from tests.markers.reference import forward_scores
 
 KNOWN = {
-    # Best fitting gene and its score; eigenvector, fitted and held out; lasso, unit and raw; greedy panel of 4.
+    # Best fitting gene and score; eigenvector, fitted and held out; lasso, unit and raw; greedy panel of 4.
     "CTX": ("3110035E14Rik", 0.8348, 0.9825, 0.9742, (0.8791, 12), (0.8679, 4), 0.8748),
     "HIP": ("2210403B10Rik", 0.4835, 0.9267, 0.8998, (0.6284, 10), (0.5918, 9), 0.6038),
     "PAL": ("2700038N03Rik", 0.2221, 0.3255, 0.1849, (0.2453, 7), (0.2347, 5), 0.2444),

@@ -1,24 +1,31 @@
 """A fitting problem seen through Gram columns, which is all that the lasso and the panels need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
+from brainscale.kernels.markers.packed import column_indices
 from brainscale.kernels.markers.whitening import inverse_norms
 
 Genes = Sequence[int] | np.ndarray
 
 
+def _packed_column(by_fold: Mapping[int, np.ndarray], folds: int, genes: int, gene: int) -> np.ndarray:
+    column, indices = np.zeros((folds, genes)), column_indices(genes, gene)
+    for fold, gram in by_fold.items():
+        column[fold] = gram[indices]
+    return column
+
+
 class WholeGram:
-    """The Gram matrix of each fold, in memory."""
+    """The packed Gram matrix of each fold that has places, in memory."""
 
     refusals = 0
 
-    def __init__(self, by_fold: Sequence[np.ndarray]) -> None:
-        self._by_fold = by_fold
-
-    def column(self, gene: int) -> Sequence[np.ndarray]:
-        return [gram[gene] for gram in self._by_fold]
+    def __init__(self, by_fold: Mapping[int, np.ndarray], folds: int, genes: int) -> None:
+        # Every training set of a region asks for much the same columns.
+        self.column = lru_cache(256)(partial(_packed_column, by_fold, folds, genes))
 
     def request(self, genes: Genes) -> np.ndarray:
         """Ask for columns. Returns which of them can be used now."""
@@ -47,8 +54,8 @@ class PartialGram:
         self._requested: set[int] = set()
         self.refusals = 0
 
-    def column(self, gene: int) -> Sequence[np.ndarray]:
-        return list(self._columns[gene])
+    def column(self, gene: int) -> np.ndarray:
+        return self._columns[gene]
 
     def request(self, genes: Genes) -> np.ndarray:
         genes = np.asarray(genes, dtype=int)
@@ -79,15 +86,15 @@ class Design:
         self, gram: Gram, squares: np.ndarray, products: np.ndarray, training: Sequence[int]
     ) -> None:
         """`squares` is each gene's energy and `products` is Eᵀχ, both as `(fold, gene)`."""
-        self.gram, self._products, self._training = gram, products, list(training)
-        self.scale = inverse_norms(squares[self._training].sum(axis=0))
-        self.target = products[self._training].sum(axis=0) * self.scale
+        self.gram, self._products, training = gram, products, list(training)
+        self.scale = inverse_norms(squares[training].sum(axis=0))
+        self.target = products[training].sum(axis=0) * self.scale
+        self._is_training = np.isin(np.arange(len(squares)), training).astype(float)
         self._cache: dict[int, np.ndarray] = {}
 
     def column(self, gene: int) -> np.ndarray:
         if gene not in self._cache:
-            by_fold = self.gram.column(gene)
-            self._cache[gene] = sum(by_fold[fold] for fold in self._training) * self.scale * self.scale[gene]
+            self._cache[gene] = self._is_training @ self.gram.column(gene) * self.scale * self.scale[gene]
         return self._cache[gene]
 
     def columns(self, genes: Genes) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh, eigh_tridiagonal, solve
 
+from brainscale.kernels.markers import packed
 from brainscale.kernels.markers.rows import gram_times
 from brainscale.kernels.markers.whitening import Whitening, ridge_factors
 
@@ -37,24 +38,23 @@ class RegionRows:
         for rows in np.array_split(self.rows, -(-self.size // 4096)):
             block = self.values[rows].astype(np.float64)
             gram += block.T @ block
-        return RegionGram(gram).solve_directly(whitening)
+        return RegionGram(packed.pack(gram)).solve_directly(whitening)
 
 
 @dataclass(frozen=True)
 class RegionGram:
-    """J^ω as a matrix, for a region whose rows would take more memory."""
+    """J^ω as a packed matrix, for a region whose rows would take more memory."""
 
     gram: np.ndarray
 
-    @property
-    def size(self) -> int:
-        return len(self.gram)
-
     def times(self, weights: np.ndarray) -> np.ndarray:
-        return self.gram @ weights
+        return packed.times(self.gram, weights)
 
     def solve_directly(self, whitening: Whitening) -> np.ndarray:
-        return _top_eigenvector(whitening.whiten(whitening.whiten(self.gram).T))
+        gram = packed.lower_triangle(self.gram)
+        gram += np.tril(gram, -1).T
+        gram = whitening.whiten(gram)
+        return _top_eigenvector(whitening.whiten(gram.T))
 
 
 Region = RegionRows | RegionGram

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from brainscale.kernels.markers import packed
+
 # A gene is collinear with others when they explain all but this share of its energy.
 # Rounding to float32 leaves about 1e-15.
 _COLLINEAR = 1e-11
@@ -21,8 +23,8 @@ def ridge_factors(squares: np.ndarray, unit_scale: bool) -> np.ndarray:
 class Whitening:
     """T with Tᵀ (J + ridge) T = I, on the range of J, from a pivoted Cholesky factor."""
 
-    def __init__(self, gram: np.ndarray, ridge: float, unit_scale: bool) -> None:
-        """`gram` is overwritten."""
+    def __init__(self, packed_gram: np.ndarray, ridge: float, unit_scale: bool) -> None:
+        gram = packed.lower_triangle(packed_gram)
         squares = gram.diagonal().copy()
         if ridge:
             factors = ridge_factors(squares, unit_scale)
@@ -31,7 +33,7 @@ class Whitening:
         gram *= self._scale
         gram *= self._scale[:, None]
         np.fill_diagonal(gram, squares > 0)
-        factor, pivots, self.rank, _ = lapack.dpstrf(gram.T, tol=_COLLINEAR, lower=1, overwrite_a=1)
+        factor, pivots, self.rank, _ = lapack.dpstrf(gram, tol=_COLLINEAR, lower=1, overwrite_a=1)
         self._genes, self._dependent = pivots[: self.rank] - 1, pivots[self.rank :] - 1
         self._factor = np.asfortranarray(factor[: self.rank, : self.rank])
         self._dependence = self._solve(factor[self.rank :, : self.rank].T.copy(order="F"), trans=1)

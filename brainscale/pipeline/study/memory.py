@@ -88,7 +88,7 @@ def _markers_bytes(step: MarkersStep, places: int, genes: int) -> float:
         return held + min(rows, _MOST_ROWS_BYTES)
     if genes >= places:
         return held + (4 * rows + 4 * 8 * places**2 if step.ridge else rows)
-    grams = (_FOLDS if step.cross_validate or step.ridge == "auto" else 1) + 3
+    grams = (_FOLDS if step.cross_validate or step.ridge == "auto" else 1) / 2 + 4
     return held + grams * 8 * genes**2 + min(rows, max(_MOST_ROWS_BYTES, 8 * genes**2))
 
 

@@ -1,0 +1,38 @@
+"""Gram matrices as their lower triangles, column by column: half as much to hold and to move."""
+
+from math import isqrt
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+
+def pack(symmetric: np.ndarray) -> np.ndarray:
+    return lapack.dtrttp(symmetric.T, uplo="L")[0]
+
+
+def order(packed: np.ndarray) -> int:
+    return isqrt(2 * len(packed))
+
+
+def lower_triangle(packed: np.ndarray) -> np.ndarray:
+    """A new matrix in Fortran order, zero above its diagonal."""
+    return lapack.dtpttr(order(packed), packed, uplo="L")[0]
+
+
+def column_indices(size: int, column: int) -> np.ndarray:
+    """Where a column of the whole matrix lies in the packed one."""
+    rows = np.arange(size)
+    left, below = np.minimum(rows, column), np.maximum(rows, column)
+    return left * (2 * size - left - 1) // 2 + below
+
+
+def times(packed: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    return blas.dspmv(len(vector), 1.0, packed, vector, lower=1)
+
+
+def energies(packed: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """wᵀ J w for each row w of `weights`."""
+    if len(weights) <= 8:
+        return np.array([vector @ times(packed, vector) for vector in weights])
+    lower = lower_triangle(packed)
+    return np.einsum("rg,rg->r", 2 * (weights @ lower) - weights * lower.diagonal(), weights)
