@@ -109,7 +109,9 @@ def _solve(
     problems: list[Problem], surveyed: Survey, checkpoints: Checkpoints
 ) -> tuple[dict[int, Mapping[str, Any]], Mapping[str, Any] | None]:
     """Each region is a unit of work. Only those that no earlier run finished are planned."""
-    source = graph.Source(surveyed.blocks, shared(surveyed.layout), surveyed.is_held, surveyed.sums, Turns())
+    source = graph.Source(
+        surveyed.blocks, shared(surveyed.layout), surveyed.has_fillings, surveyed.sums, Turns()
+    )
     is_shared = any(problem.options.shared_panel for problem in problems)
     pending = []
     for problem in problems:

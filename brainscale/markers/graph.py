@@ -29,14 +29,14 @@ class Source:
 
     blocks: Sequence[Any]
     layout: Any
-    is_held: bool
+    has_fillings: bool
     sums: Sequence[Delayed]
     turns: Turns
 
     def matrix(self, places: np.ndarray, genes: np.ndarray | None) -> Matrix:
         """E for a task that reads only these places. Dask fills in its lazy fields inside that task."""
         blocks = self.blocks
-        if not self.is_held:
+        if self.has_fillings:
             wanted = shared(places)
             blocks = [dask.delayed(StoredBlock.cut)(block, wanted) for block in blocks]
         return Matrix(list(blocks), self.layout, genes)
@@ -109,9 +109,9 @@ def _solve_together(
 ) -> dict[int, dict[str, Any]]:
     block = HeldBlock(places, matrix.read(places))
     source = Source(
-        [shared(block)], shared(matrix.layout), True, [shared(part) for part in sums], Turns(False)
+        [shared(block)], shared(matrix.layout), False, [shared(part) for part in sums], Turns(False)
     )
-    results = {}
+    results: dict[int, dict[str, Any]] = {}
     for problem in problems:
         (parts,) = dask.compute(
             _plan_problem(problem, source, replace(resources, slots=1))[0], scheduler="sync"

@@ -46,7 +46,8 @@ class Problem:
 
     def can_validate(self, region: int) -> bool:
         """Whether every training set keeps some of the region."""
-        return self.options.cross_validate and np.count_nonzero(self.count_by_fold(self.regions[region])) > 1
+        occupied = int(np.count_nonzero(self.count_by_fold(self.regions[region])))
+        return self.options.cross_validate and occupied > 1
 
     def training_folds(self, *held_out: int) -> list[int]:
         return [fold for fold in self.occupied_folds if fold not in held_out]

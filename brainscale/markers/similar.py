@@ -9,7 +9,7 @@ import xarray as xr
 
 from brainscale import cluster
 from brainscale.errors import BrainscaleError
-from brainscale.markers.blocks import Block, Layout, Matrix, shared
+from brainscale.markers.blocks import Block, Layout, shared
 from brainscale.markers.genes import choose_genes
 from brainscale.markers.maps import one_gene
 from brainscale.markers.regions import Domain
@@ -41,8 +41,7 @@ def similar_genes(
     widths = cluster.compute(*(block.width for block in surveyed.blocks))
     position = int(np.searchsorted(surveyed.genes, query))
     own = int(np.searchsorted(np.cumsum(widths), position, side="right"))
-    column = np.array([position - sum(widths[:own])])
-    profile = dask.delayed(Matrix.read)(Matrix([surveyed.blocks[own]], layout, column), places, np.float64)
+    profile = dask.delayed(_column)(surveyed.blocks[own], layout, position - sum(widths[:own]))
     tasks = [
         dask.delayed(_cosines)(b, profile, layout) for b, w in zip(surveyed.blocks, widths, strict=True) if w
     ]
@@ -64,6 +63,10 @@ def similar_genes(
     )
 
 
+def _column(block: Block, layout: Layout, column: int) -> np.ndarray:
+    return layout.read(block)[:, column].astype(np.float64)
+
+
 def _cosines(block: Block, profile: np.ndarray, layout: Layout) -> np.ndarray:
     values = layout.read(block).astype(np.float64)
-    return profile[:, 0] @ values / (np.linalg.norm(profile) * np.linalg.norm(values, axis=0))
+    return profile @ values / (np.linalg.norm(profile) * np.linalg.norm(values, axis=0))

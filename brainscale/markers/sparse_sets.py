@@ -181,7 +181,7 @@ def shared_results(
         genes, panels = fit()
         return {
             "shared_members": problem.genes[
-                _members(rules, genes, sum(design.target for design, _ in panels))
+                _members(rules, genes, np.sum([design.target for design, _ in panels], axis=0))
             ],
             "shared_weights": [_raw_weights(design, panel) for design, panel in panels],
             "shared_score": [panel.score for _, panel in panels],

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dask
 import numpy as np
@@ -14,7 +13,7 @@ from brainscale import cluster
 from brainscale.errors import BrainscaleError, listing
 from brainscale.kernels.markers.gaps import fill_gaps
 from brainscale.kernels.markers.rows import count_values, fold_sums, weighted_rows
-from brainscale.markers.blocks import Block, Fillings, HeldBlock, Layout, gene_blocks, shared
+from brainscale.markers.blocks import Block, Fillings, HeldBlock, Layout, StoredBlock, gene_blocks, shared
 from brainscale.markers.regions import Domain, Region
 from brainscale.markers.tissue import Tissue
 
@@ -71,6 +70,10 @@ class GeneScores:
     fitting: np.ndarray
     profile: np.ndarray
     """The sum of each domain's usable genes at its places, one domain after another."""
+    has_fillings: bool
+
+    def __sizeof__(self) -> int:
+        return self.profile.nbytes + 2 * self.fitting.nbytes
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Survey:
     fitting: np.ndarray
     average_reference: np.ndarray
     layout: Layout
-    is_held: bool
+    has_fillings: bool
     blocks: list[Delayed]
     sums: list[Delayed]
     """For each block: Eᵀχ as `(region, fold, gene)`, and the energies as `(domain, fold, gene)`."""
@@ -107,13 +110,12 @@ def survey(
     tasks = [
         dask.delayed(_survey_block, nout=3)(block, plan) for _, block in gene_blocks(atlas, tissue, genes)
     ]
+    level = [task[0] for task in tasks]
+    while len(level) > 1:  # Each block's profile is as long as the tissue, so they are summed as they come.
+        level = [dask.delayed(_join)(level[first : first + 8]) for first in range(0, len(level), 8)]
     # What later tasks need stays on the cluster.
-    joined, blocks, sums = cluster.persist(
-        dask.delayed(_join)([task[0] for task in tasks]),
-        [task[1] for task in tasks],
-        [task[2] for task in tasks],
-    )
-    scores, is_held = cluster.compute(joined)[0]
+    joined, blocks, sums = cluster.persist(level[0], [task[1] for task in tasks], [task[2] for task in tasks])
+    (scores,) = cluster.compute(joined)
     labels = atlas["gene"].values[genes]
     if scores.is_invalid.any():
         raise BrainscaleError(
@@ -133,7 +135,7 @@ def survey(
         scores.fitting,
         average,
         filler.layout,
-        is_held,
+        scores.has_fillings,
         blocks,
         sums,
     )
@@ -143,7 +145,7 @@ def _reason(status: np.ndarray) -> str:
     return ", or ".join(REASONS[code] for code in np.unique(status))
 
 
-def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarray, np.ndarray]]:
+def _survey_block(block: Block, plan: _Plan) -> tuple[GeneScores, Block, tuple[np.ndarray, np.ndarray]]:
     values = plan.filler.layout.read(block)
     missing, positive, invalid = np.stack([count_values(values, d.places) for d in plan.domains], axis=1)
     sizes = np.array([len(domain.places) for domain in plan.domains])
@@ -164,8 +166,9 @@ def _survey_block(block: Block, plan: _Plan) -> tuple[Any, Block, tuple[np.ndarr
         )
 
     products, localization, fitting, squares, profile = _score(values, is_usable[:, kept], plan)
-    scores = GeneScores(invalid.any(axis=0), status, localization, fitting, profile)
-    return (scores, isinstance(block, HeldBlock)), block, (products, squares)
+    has_fillings = isinstance(block, StoredBlock) and block.fillings is not None
+    scores = GeneScores(invalid.any(axis=0), status, localization, fitting, profile, has_fillings)
+    return scores, block, (products, squares)
 
 
 def _score(values: np.ndarray, usable: np.ndarray, plan: _Plan) -> tuple[np.ndarray, ...]:
@@ -188,11 +191,11 @@ def _score(values: np.ndarray, usable: np.ndarray, plan: _Plan) -> tuple[np.ndar
     return products, localization, fitting, squares, np.concatenate(profiles)
 
 
-def _join(parts: Sequence[tuple[GeneScores, bool]]) -> tuple[GeneScores, bool]:
-    scores = [part for part, _ in parts]
+def _join(parts: Sequence[GeneScores]) -> GeneScores:
     by_gene = ("is_invalid", "status", "localization", "fitting")
-    joined = {name: np.concatenate([getattr(part, name) for part in scores], axis=-1) for name in by_gene}
-    return GeneScores(**joined, profile=np.sum([part.profile for part in scores], axis=0)), parts[0][1]
+    joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in by_gene}
+    profile = np.sum([part.profile for part in parts], axis=0)
+    return GeneScores(**joined, profile=profile, has_fillings=any(part.has_fillings for part in parts))
 
 
 def _average_reference(

@@ -1,6 +1,7 @@
 """A markers result as tables. Each takes a result that is in memory."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def best_genes(result: xr.Dataset, score: str) -> tuple[np.ndarray, np.ndarray]:
 def region_table(result: xr.Dataset) -> pd.DataFrame:
     localization = result["localization"].values
     usable = np.isfinite(localization).sum(axis=1)
-    columns = {"region": result["region"].values, "voxels": result["voxels"].values}
+    columns: dict[str, Any] = {"region": result["region"].values, "voxels": result["voxels"].values}
     for reference in ("uniform", "average"):
         # The margin keeps a gene that equals the reference from counting by rounding.
         above = (localization > result[f"{reference}_reference"].values[:, None] + 1e-12).sum(axis=1)

@@ -65,8 +65,6 @@ class MarkerOptions(TissueOptions):
 
 
 class _AtlasStep(WritingStep):
-    arguments = ("atlas",)
-
     atlas: Input = Field(description="An atlas store.")
     annotation: Input | None = Field(None, description="Region labels to use instead of the store's.")
     ontology: Input | None = Field(None, description="Their names and parents: CSV, or Allen's JSON.")
@@ -78,6 +76,7 @@ class MarkersStep(MarkerOptions, _AtlasStep):
 
     command = "markers"
     runner = "brainscale.pipeline.markers:run_markers"
+    arguments = ("atlas",)
 
     mask: tuple[Input, ...] = Field(
         (), description="A volume whose non-zero voxels are a region. Repeatable."

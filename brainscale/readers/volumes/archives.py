@@ -83,7 +83,7 @@ class Archive:
         content = deflate.deflate_decompress(packed, member.file_size)
         if deflate.crc32(content) != member.CRC:
             raise zipfile.BadZipFile(f"{member.filename} fails its checksum")
-        return content
+        return bytes(content)
 
     def zeros(self, base: str) -> bytes:
         """As many zeros as a member has bytes: enough to check a header, at no cost."""

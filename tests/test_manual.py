@@ -1,0 +1,191 @@
+"""Every command and Python example in the README and the manual runs, on simulated files."""
+
+import importlib
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.model_selection
+
+import brainscale
+from brainscale import store
+from tests.readers.volume_files import allen_zip
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page.relative_to(ROOT).as_posix() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+]
+
+# What needs an outside service, or is run elsewhere.
+NOT_RUN_HERE = {
+    "python3 -m venv": ".ci/run and test_installed.py",
+    "brainscale demo": "the local_demo fixture",
+    "brainscale fetch": "tests/readers, against a loopback server",
+    "brainscale run study.toml --cluster": ".ci/slurm",
+}
+# Pages that go on from where another one stops.
+BEFORE = {
+    "docs/networks.md": ["atlas.zarr"],
+    "docs/enrichment.md": ["networks", "markers"],
+}
+
+
+def examples(page):
+    """(language, text) of each block, and of each whole command in the running text, in order."""
+    pattern = r"^```(\w*)\n(.*?)^```|`(brainscale [^`\n]*? --?[a-z][^`\n]*)`"
+    for language, block, inline in re.findall(pattern, (ROOT / page).read_text(), re.DOTALL | re.MULTILINE):
+        if language == "sh":
+            yield from (("sh", line) for line in block.replace("\\\n", " ").splitlines() if line.strip())
+        elif language:
+            yield language, block
+        elif re.search(r" (-o|--cluster) ", inline) and not re.search(r" [A-Z]{3,}\b", inline):
+            yield "sh", inline
+
+
+def write_volumes(folder, atlas):
+    """Forty slices, so that the manual's slices 27 and 38 have tissue."""
+    grid = brainscale.Grid.of(atlas)
+
+    def save(values, path):
+        volume = np.pad(grid.volume(values), ((14, 0), (0, 0), (0, 0)))[:40]
+        volume[:26] = 0
+        nibabel.save(nibabel.Nifti1Image(volume, grid.affine), path)
+
+    (folder / "genes").mkdir()
+    for gene in atlas.gene.values:
+        save(atlas.expression.sel(gene=gene).values, folder / "genes" / f"{gene}.nii.gz")
+    save(atlas.region_id.values.astype(np.int32), folder / "regions.nii.gz")
+    ontology = brainscale.Ontology.of(atlas)
+    table = {"id": ontology.ids, "acronym": ontology.acronyms, "parent": [p or "" for p in ontology.parents]}
+    pd.DataFrame(table).to_csv(folder / "regions.csv", index=False)
+
+    labels = np.repeat([1, 2], 108).reshape(6, 6, 6).astype(np.uint32)
+    (folder / "P56_Mouse_gridAnnotation.zip").write_bytes(allen_zip(labels, kind="gridAnnotation"))
+    nodes = [{"id": region, "acronym": f"R{region}"} for region in (1, 2)]
+    (folder / "structure_graph_1.json").write_text(json.dumps({"success": True, "msg": nodes}))
+
+
+def write_places(folder, atlas):
+    spots = brainscale.to_anndata(atlas)
+    spots = spots[(spots.obs["section"] == spots.obs["section"].iloc[len(spots) // 2]).values].copy()
+    spots.obs = spots.obs[["region"]].rename(columns={"region": "layer"})
+    spots.write_h5ad(folder / "visium.h5ad")
+    spots.to_df().groupby(spots.obs["layer"], observed=True).mean().to_csv(folder / "region_by_gene.csv.gz")
+
+
+def write_gene_sets(folder, atlas):
+    for name in ("cell_types", "go_bp", "lists", "m5.go.bp.v2024.1.Mm.symbols"):
+        store.write_gmt(
+            brainscale.simulated_gene_sets(atlas), "simulated", store.locate(folder / f"{name}.gmt")
+        )
+    (folder / "measured.txt").write_text("\n".join(atlas.gene.values))
+
+
+def write_images(folder, cli):
+    cli("synapses", "simulate", "-o", folder / "source")
+    shutil.copy(folder / "source" / "volume.ome.tif", folder / "stack.ome.tif")
+    shutil.copy(folder / "source" / "positions.csv", folder / "mine.csv")
+    cubes = brainscale.simulate_cubes(count=60).compute()
+    np.savez(
+        folder / "cubes.npz",
+        cubes=cubes.cubes,
+        channels=cubes.channel.astype(str),
+        voxel_nm_zyx=cubes.voxel_nm,
+    )
+    cubes.label.to_pandas().to_csv(folder / "labels.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def users_files(cli, tmp_path_factory):
+    folder, atlas = tmp_path_factory.mktemp("files"), brainscale.simulate_atlas(genes=60).compute()
+    for write in (write_volumes, write_places, write_gene_sets):
+        write(folder, atlas)
+    write_images(folder, cli)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run_page(users_files, cli, tmp_path_factory):
+    """Runs a page once, in a folder of its own, and gives that folder."""
+    folders = {}
+
+    def run(page):
+        if page not in folders:
+            folder = shutil.copytree(users_files, tmp_path_factory.mktemp("page") / "work")
+            for name in BEFORE.get(page, []):
+                shutil.copytree(run("README.md") / name, folder / name)
+            with pytest.MonkeyPatch.context() as patch:
+                patch.chdir(folder)
+                run_examples(page, cli)
+            folders[page] = folder
+        return folders[page]
+
+    return run
+
+
+def run_examples(page, cli):
+    names = {"brainscale": brainscale, "sklearn": sklearn}
+    for language, text in examples(page):
+        if language == "toml" and "[steps." in text:
+            Path("study.toml").write_text(text)
+        elif language == "python":
+            exec(compile(text, page, "exec"), names)
+        elif language == "sh" and not text.startswith(tuple(NOT_RUN_HERE)):
+            program, *words = shlex.split(text, comments=True)
+            assert program == "brainscale", f"{page} has a command that no test runs: {text}"
+            cli(*words)
+            if "-o" in words:
+                assert Path(words[words.index("-o") + 1]).exists()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != "docs/benchmarks.md" and list(examples(p))])
+def test_the_examples_run(page, run_page):
+    run_page(page)
+
+
+def test_the_benchmarks_page_on_real_data(real_data, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("smith200").symlink_to(real_data / "synapses" / "smith200")
+    run_examples("docs/benchmarks.md", cli)
+    default = pd.read_csv("out/metrics.csv", index_col="model").loc["default"]
+    assert default.accuracy >= 0.77
+    assert default.auc_synapse >= 0.81
+    assert default.auc_type >= 0.97
+
+
+def test_the_benchmarks_that_the_manual_names_import():
+    """They take minutes and time things, so they are run by hand."""
+    modules = set(re.findall(r"python -m (benchmarks\.\w+)", (ROOT / "docs" / "benchmarks.md").read_text()))
+    assert len(modules) > 5
+    for module in modules:
+        importlib.import_module(module)
+
+
+def test_ci_calls_the_readmes_test_command():
+    (command,) = (text for _, text in examples("README.md") if text.endswith("pytest"))
+    assert command in (ROOT / ".ci" / "run").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        file = (ROOT / page).parent / target if target else ROOT / page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}, (
+                anchor
+            )
+
+
+def test_every_public_name_is_in_the_manual():
+    manual = "".join((ROOT / page).read_text() for page in PAGES)
+    for name in brainscale.__all__:
+        assert getattr(brainscale, name)
+        assert name in manual
