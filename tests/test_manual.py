@@ -164,7 +164,11 @@ def test_the_benchmarks_that_the_manual_names_import():
     modules = set(re.findall(r"python -m (benchmarks\.\w+)", (ROOT / "docs" / "benchmarks.md").read_text()))
     assert len(modules) > 5
     for module in modules:
-        importlib.import_module(module)
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if error.name not in ("gseapy", "spams"):  # Peers, from the benchmarks extra.
+                raise
 
 
 def test_ci_calls_the_readmes_test_command():

@@ -134,11 +134,14 @@ class Matrix:
 
     def stream(self, places: np.ndarray) -> Iterator[np.ndarray]:
         """The same rows in float64, about 100 MB at a time. Each part overwrites the one before."""
-        if len(places):
-            parts = np.array_split(places, min(len(places), -(-len(places) * self.width // _STREAMED_VALUES)))
-            buffer = np.empty((len(parts[0]), self.width))
-            for part in parts:
-                yield self._read_into(buffer[: len(part)], part)
+        step, section = max(1, _STREAMED_VALUES // self.width), self.layout.slice[places]
+        buffer, start = np.empty((min(step, len(places)), self.width)), 0
+        while start < len(places):
+            stop = min(start + step, len(places))
+            if stop < len(places) and section[stop] != section[start]:
+                stop = int(np.searchsorted(section, section[stop]))  # A split slice would be read twice.
+            yield self._read_into(buffer[: stop - start], places[start:stop])
+            start = stop
 
     def _read_into(self, out: np.ndarray, places: np.ndarray) -> np.ndarray:
         ends = np.cumsum([0, *(block.width for block in self.blocks)])

@@ -3,14 +3,15 @@
 import os
 import secrets
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dask
-import distributed
 import psutil
 import pytest
 
@@ -129,9 +130,19 @@ def test_nothing_is_open_to_other_users_of_the_cluster(slurm, cluster_file):
     with connect(workers=1, cluster=read_cluster_file(cluster_file)) as client:
         pids = [*client.run(os.getpid).values(), *client.run(os.getppid).values()]
         assert listening(os.getpid(), *pids) == {"127.0.0.1"}
-        for address in (client.scheduler.address, client.scheduler.address.replace("tls:", "tcp:")):
-            with pytest.raises((OSError, RuntimeError, TypeError, ValueError)):
-                distributed.Client(address, timeout=1, set_as_default=False)
+        scheduler = urlsplit(client.scheduler.address)
+        assert scheduler.scheme == "tls"
+        # The scheduler greets whoever it admits. Someone without this run's keys hears nothing.
+        keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
+        greeting = b""
+        with (
+            socket.create_connection((scheduler.hostname, scheduler.port), timeout=20) as connection,
+            suppress(ssl.SSLError, ConnectionError),
+            keyless.wrap_socket(connection) as secured,
+        ):
+            greeting = secured.recv(1)
+        assert not greeting
 
 
 def test_a_job_that_ends_is_replaced_or_else_reported(slurm, cluster_file):

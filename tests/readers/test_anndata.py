@@ -107,7 +107,7 @@ def test_damaged_and_oversized_files_are_refused(tmp_path):
     with h5py.File(file, "r+") as root:
         root["X/indices"][0] = 10**6
     with pytest.raises(BrainscaleError, match="damaged"):
-        read_atlas(file).compute()
+        read_atlas(file).compute(scheduler="sync")  # Another thread would still have the file open.
     with h5py.File(file, "r+") as root:
         root["obs"].create_dataset("huge", (10**10,), "f8", chunks=(1000,))
     with pytest.raises(BrainscaleError, match="limit of 4,096 MiB"):
