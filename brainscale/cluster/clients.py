@@ -1,5 +1,6 @@
 """Connect to a scheduler, or start a cluster, with nothing open to the world by default."""
 
+import gc
 import logging
 import os
 import pkgutil
@@ -93,10 +94,13 @@ def _dial(scheduler: str) -> distributed.Client:
     try:
         return distributed.Client(scheduler_file=scheduler) if is_file else distributed.Client(scheduler)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
-        raise BrainscaleError(
-            f"Cannot connect to a scheduler at {scheduler} ({error}). Check that it is running, and give "
-            "its address as tcp://HOST:PORT or tls://HOST:PORT."
-        ) from None
+        cause = str(error)
+    # Left for later, the half-started client can be collected while the next one starts, and deadlock it.
+    gc.collect()
+    raise BrainscaleError(
+        f"Cannot connect to a scheduler at {scheduler} ({cause}). Check that it is running, and give "
+        "its address as tcp://HOST:PORT or tls://HOST:PORT."
+    )
 
 
 def cluster_class(settings: ClusterSettings) -> type[Cluster]:
