@@ -11,11 +11,12 @@ from dask.delayed import Delayed
 from brainscale.cluster.placement import Turns
 from brainscale.markers import eigen_sets, sparse_sets
 from brainscale.markers.blocks import HeldBlock, Matrix, StoredBlock, shared
+from brainscale.markers.eigen_scores import eigen_results
 from brainscale.markers.problem import Problem, Resources, gram_of, sum_of
 
 # Beyond this, a gene × gene matrix is formed only for an eigenproblem.
 _MOST_GENES_FOR_WHOLE_GRAM = 8192
-_MOST_REGIONS_FOR_EIGEN = 144
+_MOST_REGIONS_FOR_EIGEN = 240
 _MOST_REGIONS_FOR_SPARSE = 24
 _COLUMNS_PER_REGION = 250
 
@@ -90,12 +91,13 @@ def plan_problems(
 def _batches(places: Sequence[np.ndarray], most_places: int, most_items: int) -> list[list[int]]:
     """Runs of consecutive items whose places together stay under the limit, where that can be."""
     batches: list[list[int]] = []
-    union = np.zeros(0, dtype=np.int32)
+    union = np.zeros(max((own[-1] + 1 for own in places), default=0), dtype=bool)
     for index, own in enumerate(places):
-        union = np.union1d(union, own)
-        if not batches or len(union) > most_places or len(batches[-1]) == most_items:
+        union[own] = True
+        if not batches or np.count_nonzero(union) > most_places or len(batches[-1]) == most_items:
             batches.append([])
-            union = own
+            union[:] = False
+            union[own] = True
         batches[-1].append(index)
     return batches
 
@@ -130,7 +132,7 @@ def _plan_problem(problem: Problem, source: Source, resources: Resources) -> tup
     fits = eigen_sets.planned_fits(problem) if problem.options.eigen else []
     solvable = [r for r in regions if any(eigen_sets.can_fit(problem, r, f) for f in fits if not f.held_out)]
     if fits and (others := sorted(set(regions) - set(solvable))):
-        _attach(parts, others, dask.delayed(eigen_sets.eigen_results)(settings, others, []))
+        _attach(parts, others, dask.delayed(eigen_results)(settings, others, []))
     needed = eigen_bytes(problem, resources)
     if solvable and needed > resources.memory:
         note = (
@@ -212,4 +214,4 @@ def _plan_eigen(
             )
             for share in range(shares)
         ]
-        _attach(parts, batch, dask.delayed(eigen_sets.eigen_results)(settings, batch, solved))
+        _attach(parts, batch, dask.delayed(eigen_results)(settings, batch, solved))

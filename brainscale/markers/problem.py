@@ -1,6 +1,7 @@
 """The weighted sets of one domain, as tasks see them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,9 +41,13 @@ class Problem:
     def in_fold(self, places: np.ndarray, fold: int) -> np.ndarray:
         return places[self.fold[places] == fold]
 
+    @cached_property
+    def fold_sizes(self) -> np.ndarray:
+        return self.count_by_fold(self.places)
+
     @property
     def occupied_folds(self) -> list[int]:
-        return np.flatnonzero(self.count_by_fold(self.places)).tolist()
+        return np.flatnonzero(self.fold_sizes).tolist()
 
     def can_validate(self, region: int) -> bool:
         """Whether every training set keeps some of the region."""

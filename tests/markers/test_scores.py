@@ -70,16 +70,32 @@ def test_the_path_runs_from_nothing_to_plain_nnls():
         close(weights, plain.lasso(plain.everything, fraction))
 
 
-@pytest.mark.parametrize("steps", [250, 3])
-def test_lanczos_and_its_direct_fallback_find_the_top_eigenvector(monkeypatch, steps):
+@pytest.mark.parametrize("ridge", [0, 0.05])
+@pytest.mark.parametrize(("genes", "regions"), [(120, ["A", "C"]), (260, ["A"])], ids=["large", "small"])
+@pytest.mark.parametrize("steps", [120, 12, 1], ids=["rows", "spread", "direct"])
+def test_every_route_finds_the_top_eigenvector(monkeypatch, steps, genes, regions, ridge):
     monkeypatch.setattr(eigen, "_MOST_STEPS", steps)
-    labels, volumes = toy_volumes(genes=120, signal=0.1)
-    result = find_markers(atlas_of(labels, volumes), regions="A,C", panel_size=0)
-    for region in "AC":
+    labels, volumes = toy_volumes(genes, signal=0.1)
+    result = find_markers(atlas_of(labels, volumes), regions=regions, panel_size=0, ridge=ridge)
+    for region in regions:
         plain = Plain(volumes, np.isin(labels, IDS[region]), labels > 0)
         ours = result.sel(region=region)
-        np.testing.assert_allclose(ours.eigen_weights, plain.eigen(plain.everything), atol=1e-6)
-        close(ours.eigen_score_heldout, plain.localization(plain.held_out(plain.eigen)))
+        np.testing.assert_allclose(ours.eigen_weights, plain.eigen(plain.everything, ridge), atol=1e-6)
+        held_out = plain.held_out(lambda rows, p=plain: p.eigen(rows, ridge))
+        close(ours.eigen_score_heldout, plain.localization(held_out))
+
+
+def test_the_gram_route_treats_collinear_and_confined_genes_as_the_rows_do(monkeypatch):
+    labels, volumes = toy_volumes(genes=30)
+    volumes[4] = 3 * volumes[9]
+    volumes[11] *= labels == 4
+    atlas = atlas_of(labels, volumes)
+    expected = find_markers(atlas, regions="A,C", panel_size=0)
+    monkeypatch.setattr(eigen, "_MOST_STEPS", 3)
+    result = find_markers(atlas, regions="A,C", panel_size=0)
+    assert result.eigen_score.notnull().values.tolist() == [True, False]
+    assert "lower rank outside the region" in result.note.sel(region="C").item()
+    assert_same(result, expected)
 
 
 @pytest.mark.parametrize("genes", [20, 600], ids=["tall", "wide"])

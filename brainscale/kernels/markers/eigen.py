@@ -12,7 +12,8 @@ from brainscale.kernels.markers.whitening import Whitening, ridge_factors
 
 # Whitening a voxel costs half a Lanczos step, so small regions are solved directly.
 _LARGEST_DIRECT = 64
-_MOST_STEPS = 250
+# Beyond this many passes over a large region's rows, its Gram matrix is the cheaper route.
+_MOST_STEPS = 120
 _RESIDUAL = 1e-9
 _REGIONS_IN_STEP = 48
 
@@ -32,18 +33,12 @@ class RegionRows:
         return gram_times(self.values, self.rows, weights)
 
     def solve_directly(self, whitening: Whitening) -> np.ndarray:
-        if self.size <= whitening.rank:
-            return _top_direction(whitening.whiten(self.values[self.rows]))
-        gram = np.zeros((self.values.shape[1],) * 2)
-        for rows in np.array_split(self.rows, -(-self.size // 4096)):
-            block = self.values[rows].astype(np.float64)
-            gram += block.T @ block
-        return RegionGram(packed.pack(gram)).solve_directly(whitening)
+        return _top_direction(whitening.whiten(self.values[self.rows]))
 
 
 @dataclass(frozen=True)
 class RegionGram:
-    """J^ω as a packed matrix, for a region whose rows would take more memory."""
+    """J^ω as a packed matrix."""
 
     gram: np.ndarray
 
@@ -74,8 +69,8 @@ def _top_direction(whitened_rows: np.ndarray) -> np.ndarray:
 class _Lanczos:
     """One Lanczos run with full reorthogonalization. The caller applies the matrix to `vector`."""
 
-    def __init__(self, start: np.ndarray) -> None:
-        self._basis = np.empty((_MOST_STEPS + 1, len(start)))
+    def __init__(self, start: np.ndarray, most_steps: int) -> None:
+        self._basis = np.empty((most_steps + 1, len(start)))
         self._basis[0] = start / np.linalg.norm(start)
         self._diagonal: list[float] = []
         self._off_diagonal: list[float] = []
@@ -102,11 +97,11 @@ class _Lanczos:
             self._basis[steps] = product / length
 
 
-def _iterate(whitening: Whitening, regions: Sequence[Region]) -> list[np.ndarray]:
-    """Regions advance in step, so that one pass over the factor serves them all."""
+def _iterate(whitening: Whitening, regions: Sequence[Region], most_steps: int) -> list[np.ndarray | None]:
+    """Regions advance in step, so that one pass over the factor serves them all. None: not converged."""
     noise = np.random.default_rng(0).standard_normal(whitening.rank)
-    runs = [_Lanczos(noise) for _ in regions]
-    for _ in range(_MOST_STEPS):
+    runs = [_Lanczos(noise, most_steps) for _ in regions]
+    for _ in range(most_steps):
         active = [(run, region) for run, region in zip(runs, regions, strict=True) if run.solution is None]
         if not active:
             break
@@ -114,25 +109,49 @@ def _iterate(whitening: Whitening, regions: Sequence[Region]) -> list[np.ndarray
         products = np.stack([region.times(w) for (_, region), w in zip(active, weights, strict=True)])
         for (run, _), product in zip(active, whitening.whiten(products), strict=True):
             run.step(product)
-    # Eigenvalues that crowd at the top converge slowly.
-    return [
-        region.solve_directly(whitening) if run.solution is None else run.solution
-        for run, region in zip(runs, regions, strict=True)
-    ]
+    return [run.solution for run in runs]
 
 
-def top_weights(whitening: Whitening, regions: Sequence[Region]) -> np.ndarray:
-    """The top eigenvector of each region, as `(region, gene)`, with any sign and length."""
-    vectors = np.zeros((len(regions), whitening.rank))
-    small = {i: r for i, r in enumerate(regions) if isinstance(r, RegionRows) and r.size <= _LARGEST_DIRECT}
-    large = [index for index in range(len(regions)) if index not in small]
-    for group in _groups(list(small)):
-        whitened = whitening.whiten(np.concatenate([small[i].values[small[i].rows] for i in group]))
-        ends = np.cumsum([small[index].size for index in group])
+def top_weights(whitening: Whitening, regions: Sequence[RegionRows]) -> tuple[np.ndarray, np.ndarray]:
+    """The top eigenvector of each region, as `(region, gene)`, with any sign and length.
+
+    Also a mask of the large regions whose top eigenvalues crowd. They are left to `top_weights_of_gram`.
+    """
+    vectors, is_crowded = np.zeros((len(regions), whitening.rank)), np.zeros(len(regions), dtype=bool)
+    for group in _groups([i for i, region in enumerate(regions) if region.size <= _LARGEST_DIRECT]):
+        whitened = whitening.whiten(np.concatenate([regions[i].values[regions[i].rows] for i in group]))
+        ends = np.cumsum([regions[index].size for index in group])
         vectors[group] = [_top_direction(rows) for rows in np.split(whitened, ends[:-1])]
-    for group in _groups(large):
-        vectors[group] = _iterate(whitening, [regions[index] for index in group])
-    return whitening.shortest_weights(vectors)
+    for group in _groups([i for i, region in enumerate(regions) if region.size > _LARGEST_DIRECT]):
+        found = _iterate(whitening, [regions[index] for index in group], _MOST_STEPS)
+        for index, vector in zip(group, found, strict=True):
+            if vector is not None:
+                vectors[index] = vector
+            elif 2 * regions[index].size <= whitening.rank:
+                vectors[index] = regions[index].solve_directly(whitening)
+            else:
+                is_crowded[index] = True
+    return whitening.shortest_weights(vectors), is_crowded
+
+
+def top_weights_of_gram(total: np.ndarray, inside: np.ndarray, ridge: float, unit_scale: bool) -> np.ndarray:
+    """One region's top eigenvector, from the packed J^Ω and J^ω. Zero if every gene is.
+
+    J^ω α = μ (J^Ω + ridge − J^ω) α has the same eigenvectors, and μ = σ / (1 − σ) spreads the
+    eigenvalues that crowd at σ = 1.
+    """
+    whitening = Whitening(total, ridge, unit_scale, less=inside)
+    if whitening.rank < packed.order(total):
+        # Where only the outside has the lower rank, μ is infinite.
+        whole = Whitening(total, ridge, unit_scale)
+        whitening = whitening if whole.rank == whitening.rank else whole
+        del whole
+    if not whitening.rank:
+        return np.zeros(packed.order(total))
+    region = RegionGram(inside)
+    (vector,) = _iterate(whitening, [region], 3 * _MOST_STEPS)
+    vector = region.solve_directly(whitening) if vector is None else vector
+    return whitening.shortest_weights(vector[None])[0]
 
 
 def _groups(indices: list[int]) -> list[list[int]]:

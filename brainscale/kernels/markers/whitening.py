@@ -21,18 +21,27 @@ def ridge_factors(squares: np.ndarray, unit_scale: bool) -> np.ndarray:
 
 
 class Whitening:
-    """T with Tᵀ (J + ridge) T = I, on the range of J, from a pivoted Cholesky factor."""
+    """T with Tᵀ (J + ridge − less) T = I, on that matrix's range, from a pivoted Cholesky factor.
 
-    def __init__(self, packed_gram: np.ndarray, ridge: float, unit_scale: bool) -> None:
+    The ridge and the test for collinearity are on the scale of J, whatever is taken from it.
+    """
+
+    def __init__(
+        self, packed_gram: np.ndarray, ridge: float, unit_scale: bool, less: np.ndarray | None = None
+    ) -> None:
         gram = packed.lower_triangle(packed_gram)
         squares = gram.diagonal().copy()
         if ridge:
             factors = ridge_factors(squares, unit_scale)
             squares += np.divide(ridge, factors**2, out=np.zeros(len(squares)), where=factors > 0)
         self._scale = inverse_norms(squares)
+        np.fill_diagonal(gram, squares)
+        if less is not None:
+            gram -= packed.lower_triangle(less)
         gram *= self._scale
         gram *= self._scale[:, None]
-        np.fill_diagonal(gram, squares > 0)
+        if less is None:
+            np.fill_diagonal(gram, squares > 0)  # Exactly 1, so that rounding picks no pivot.
         factor, pivots, self.rank, _ = lapack.dpstrf(gram, tol=_COLLINEAR, lower=1, overwrite_a=1)
         self._genes, self._dependent = pivots[: self.rank] - 1, pivots[self.rank :] - 1
         self._factor = np.asfortranarray(factor[: self.rank, : self.rank])
