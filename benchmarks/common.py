@@ -17,6 +17,8 @@ import numpy as np
 import psutil
 
 import brainscale
+from brainscale.options.simulate import SimulateStep
+from brainscale.pipeline.steps import run_step
 from brainscale.readers.ontology import read_ontology
 
 DATA = Path(os.environ.get("BRAINSCALE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -26,7 +28,17 @@ CACHE = Path(
 AGEA = DATA / "agea229"
 AGEA_GRID = brainscale.Grid((67, 41, 58), (0.2, 0.2, 0.2))
 
+TRIAL = bool(os.environ.get("BRAINSCALE_BENCHMARK_TRIAL"))
+"""Tiny sizes, which show that a benchmark runs and that its answers agree. The figures mean nothing."""
+
 _BLOCK_GENES = 64
+
+
+def sized(full, trial):
+    return trial if TRIAL else full
+
+
+GENES = sized(3041, 40)
 
 
 def agea_annotation(name: str) -> tuple[np.ndarray, brainscale.Ontology]:
@@ -54,7 +66,7 @@ def _mix(real: np.ndarray, first: int, count: int, copies: int) -> np.ndarray:
     return block
 
 
-def widened_atlas(genes: int = 3041, copies: int = 1) -> Path:
+def widened_atlas(genes: int = GENES, copies: int = 1) -> Path:
     """A cached store of WIDENED data, annotated with big12.
 
     Each gene mixes three real ones (Dirichlet(0.4) weights) under log-normal noise (σ = 0.3). With
@@ -80,6 +92,15 @@ def widened_atlas(genes: int = 3041, copies: int = 1) -> Path:
         )
         with dask.config.set(scheduler="threads"):
             brainscale.write_atlas(atlas.assign_attrs(simulated=True), path)
+    return path
+
+
+def allen_atlas(genes: int) -> Path:
+    """A cached store of SIMULATED data, on the Allen annotation and ontology."""
+    path, allen = CACHE / f"simulated-allen-{genes}.zarr", DATA / "allen_api"
+    if not (path / "zarr.json").exists():
+        regions = {"annotation": "P56_Mouse_gridAnnotation.zip", "ontology": "structure_graph_1.json"}
+        run_step(SimulateStep(output=path, genes=genes, **{k: allen / v for k, v in regions.items()}))
     return path
 
 

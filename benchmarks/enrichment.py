@@ -11,9 +11,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import brainscale
-from benchmarks.common import DATA
+from benchmarks.common import DATA, sized
 
-NETWORKS, PEER_NETWORKS = 2000, 10
+NETWORKS, PEER_NETWORKS = sized((2000, 10), (20, 2))
 
 
 def real_networks():

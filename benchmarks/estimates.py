@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 import brainscale
-from benchmarks.common import measure, widened_atlas
+from benchmarks.common import measure, sized, widened_atlas
 
 STEPS = {
-    "simulate": "genes = 6000",
+    "simulate": f"genes = {sized(6000, 60)}",
     "markers": 'atlas = "{atlas}"\nregions = "CTX,HIP,TH,CB"\nvolumes = false',
     "networks": 'atlas = "{atlas}"\nslices = [26, 27, 37, 38]\nmin_std = 0\nrestarts = 1\nnifti = false',
     "network-grid": 'atlas = "{atlas}"\nslices = [27, 38]\nmin_std = 0\nrestarts = 1\nratios = [100]',
@@ -19,7 +19,7 @@ STEPS = {
 }
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or STEPS:
+    for name in sys.argv[1:] or sized(STEPS, ["networks"]):
         with tempfile.TemporaryDirectory() as folder:
             file, output = Path(folder, "study.toml"), Path(folder, "out")
             file.write_text(f"[steps.{name}]\n" + STEPS[name].format(atlas=widened_atlas()))

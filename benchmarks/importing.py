@@ -1,6 +1,6 @@
 """Time `brainscale import` of Allen zips beside a script that only unzips and writes the same array.
 
-    python -m benchmarks.importing [--genes 434 4345] [--workers 2] [--repeats 2]
+    python -m benchmarks.importing [--genes 434 4345] [--workers 2] [--repeats 3]
 
 The zips are WIDENED: the five real ones under log-normal noise, each with its real XML and an id of its own.
 """
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import zarr
 
-from benchmarks.common import CACHE, DATA, measure
+from benchmarks.common import CACHE, DATA, measure, sized
 from brainscale.atlas import expression_chunks
 
 ALLEN = DATA / "allen_api"
@@ -92,9 +92,9 @@ def best(runs: list[Cost]) -> Cost:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--genes", type=int, nargs="+", default=[434, 4345])
+    parser.add_argument("--genes", type=int, nargs="+", default=sized([434, 4345], [5]))
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=sized(3, 1))
     options = parser.parse_args()
     for genes in options.genes:
         ours, plain = compare(genes, options.workers, options.repeats)

@@ -15,10 +15,18 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 import brainscale
-from benchmarks.common import AGEA_GRID, CACHE, DATA, Measurement, agea_annotation, measure, widened_atlas
+from benchmarks.common import (
+    AGEA_GRID,
+    TRIAL,
+    Measurement,
+    agea_annotation,
+    allen_atlas,
+    measure,
+    sized,
+    widened_atlas,
+)
 from benchmarks.markers_script import gram_seconds, run_script
 from brainscale.atlas import Ontology, with_annotation
-from brainscale.cli import main as command
 
 PAPER_ONLY = {"panel_size": 0, "validate": False}
 # Coordinate descent stops at a duality gap, so the script's lasso is the less exact of the two.
@@ -33,6 +41,8 @@ def apart(function: Callable, *arguments: Any) -> Any:
 
 def warm_up(client: Client) -> None:
     """A running cluster has its libraries imported and its kernels loaded."""
+    if TRIAL:
+        return
     atlas = brainscale.simulate_atlas(genes=300)
     for _ in client.nthreads():
         brainscale.find_markers(atlas, regions="CTX,TH,STR,HY", panel_size=2)
@@ -56,8 +66,8 @@ def against_script(annotation: str, sample: int | None) -> None:
     labels = [ontology.acronym(region) for region in regions]
     with brainscale.connect() as client:
         warm_up(client)
-        runs = [timed(store, region_id, ontology, regions=labels, **PAPER_ONLY) for _ in range(3)]
-    result, ours = sorted(runs, key=lambda run: run[1].seconds)[1]
+        runs = [timed(store, region_id, ontology, regions=labels, **PAPER_ONLY) for _ in range(sized(5, 1))]
+    result, ours = sorted(runs, key=lambda run: run[1].seconds)[len(runs) // 2]
     voxels, genes = result.sizes["place"], result.sizes["gene"]
     chosen = np.linspace(0, len(regions) - 1, sample or len(regions)).astype(int)
     fractions = result["lambda_fraction"].values[:-1]  # Coordinate descent cannot do Λ = 0.
@@ -82,21 +92,6 @@ def against_script(annotation: str, sample: int | None) -> None:
         assert difference < TOLERANCES[name], f"The answers disagree in {name}."
 
 
-def allen_atlas() -> Path:
-    store, source = CACHE / "simulated-allen.zarr", DATA / "allen_api"
-    if not (store / "zarr.json").exists():
-        files = [
-            "--annotation",
-            source / "P56_Mouse_gridAnnotation.zip",
-            "--ontology",
-            source / "structure_graph_1.json",
-        ]
-        command(
-            [str(word) for word in ("simulate", "-o", store, "--genes", 4345, *files)], standalone_mode=False
-        )
-    return store
-
-
 def describe(result: xr.Dataset, ours: Measurement) -> str:
     sizes = f"{result.sizes['place']:,} voxels × {result.sizes['gene']:,} genes"
     counts = ", ".join(f"{int(result[f'{k}_score'].count())} {k}" for k in ("eigen", "lasso", "panel"))
@@ -105,11 +100,11 @@ def describe(result: xr.Dataset, ours: Measurement) -> str:
 
 
 def whole_ontology() -> None:
-    store = allen_atlas()
+    store, some = allen_atlas(sized(4345, 60)), sized({}, {"regions": "CP,TH"})
     with brainscale.connect() as client:
         warm_up(client)
         with measure() as ours:
-            result = brainscale.find_markers(brainscale.open_atlas(store))
+            result = brainscale.find_markers(brainscale.open_atlas(store), **some)
     gram = apart(gram_seconds, result.sizes["place"], result.sizes["gene"])
     print(f"Allen ontology, simulated, with panels and held-out scores\n  {describe(result, ours)}")
     print(f"  {ours.seconds / gram:.1f} Gram products of {gram:.1f} s")
@@ -130,7 +125,7 @@ def on_small_workers(title: str, stores: list[Path]) -> None:
         workers = set(client.nthreads())
         for store in stores:
             with measure() as ours:
-                result = brainscale.find_markers(brainscale.open_atlas(store))
+                result = brainscale.find_markers(brainscale.open_atlas(store), **sized({}, PAPER_ONLY))
             print(f"  {describe(result, ours)}", flush=True)
             for note in set(result["note"].values) - {""}:
                 print(f"    {note}")
@@ -141,8 +136,10 @@ CASES = {
     "paper": lambda: against_script("big12", sample=None),
     "fine": lambda: against_script("fine", sample=8),
     "allen": whole_ontology,
-    "tall": lambda: on_small_workers("More voxels", [widened_atlas(copies=copies) for copies in (2, 20)]),
-    "wide": lambda: on_small_workers("More genes", [widened_atlas(genes=20_000)]),
+    "tall": lambda: on_small_workers(
+        "More voxels", [widened_atlas(copies=copies) for copies in sized((2, 20), (1,))]
+    ),
+    "wide": lambda: on_small_workers("More genes", [widened_atlas(genes=sized(20_000, 40))]),
 }
 
 if __name__ == "__main__":

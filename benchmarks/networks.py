@@ -19,14 +19,14 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 from threadpoolctl import threadpool_limits
 
 import brainscale
-from benchmarks.common import AGEA_GRID, DATA, agea_annotation, measure, widened_atlas
+from benchmarks.common import AGEA_GRID, DATA, agea_annotation, measure, sized, widened_atlas
 from brainscale.kernels.dictionary import Sparsity, learn_dictionary, unit_rows
 from brainscale.options.networks import NetworksStep
 from brainscale.options.simulate import SimulateStep
 from brainscale.pipeline.steps import run_step
 
-ATOMS, GENES, SPARSITY = 30, 3000, 0.5
-SLICES = {"constraint": range(27, 47, 2), "penalty": (27, 35, 43)}
+ATOMS, GENES, SPARSITY = sized(30, 3), 3000, 0.5
+SLICES = {"constraint": sized(range(27, 47, 2), [8]), "penalty": sized((27, 35, 43), [8])}
 SPAMS_MODE = {"constraint": 0, "penalty": 2}
 REFERENCE = ("SPAMS", "1000 batches")
 OUR_EFFORTS = {
@@ -151,7 +151,10 @@ def show_recovery(results):
 
 def recovery():
     print("SIMULATED data: the default atlas and default options, seeds 0 to 4")
-    atlases = (brainscale.simulate_atlas(seed=seed).compute() for seed in range(5))
+    atlases = (
+        brainscale.simulate_atlas(seed=seed, **sized({}, {"genes": 60})).compute()
+        for seed in range(sized(5, 1))
+    )
     show_recovery([recovery_of(atlas, brainscale.find_networks(atlas)) for atlas in atlases])
 
 
@@ -162,9 +165,11 @@ def brain():
         atlas, result = f"{folder}/atlas.zarr", f"{folder}/networks"
         steps = [
             SimulateStep(
-                output=atlas, genes=4345, **{name: DATA / "allen_api" / f for name, f in allen.items()}
+                output=atlas,
+                genes=sized(4345, 60),
+                **{name: DATA / "allen_api" / f for name, f in allen.items()},
             ),
-            NetworksStep(atlas=atlas, output=result),
+            NetworksStep(atlas=atlas, output=result, **sized({}, {"restarts": 1, "slices": [30, 31]})),
         ]
         for step in steps:
             with measure() as measured:
@@ -177,7 +182,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["peers", "recovery", "brain"])
+    parser.add_argument("parts", nargs="+", choices=["peers", "recovery", "brain"])
     parser.add_argument("--figure", help="where to save the plot of objective against time")
     arguments = parser.parse_args()
-    {"peers": partial(peers, arguments.figure), "recovery": recovery, "brain": brain}[arguments.part]()
+    for part in arguments.parts:
+        {"peers": partial(peers, arguments.figure), "recovery": recovery, "brain": brain}[part]()

@@ -6,12 +6,12 @@ python -m benchmarks.panels
 import numpy as np
 
 import brainscale
-from benchmarks.common import AGEA, AGEA_GRID, agea_annotation
+from benchmarks.common import AGEA, AGEA_GRID, agea_annotation, sized
 from brainscale.atlas import with_annotation
 from brainscale.kernels.markers import panels
 
 # Genes (evenly spaced among the 228) and panel size.
-PROBLEMS = [(228, 2), (228, 3), (120, 4), (60, 5)]
+PROBLEMS = sized([(228, 2), (228, 3), (120, 4), (60, 5)], [(12, 2)])
 
 
 def scores(atlas, size: int, most_subsets: float) -> np.ndarray:
@@ -26,7 +26,7 @@ if __name__ == "__main__":
     real = real.isel(gene=real["expression"].any(["voxel", "slice"]))
     for genes, size in PROBLEMS:
         gaps = []
-        for name in ("big12", "fine"):
+        for name in sized(("big12", "fine"), ("big12",)):
             volume, ontology = agea_annotation(name)
             atlas = with_annotation(real, AGEA_GRID.flatten(volume), ontology)
             atlas = atlas.isel(gene=np.linspace(0, real.sizes["gene"] - 1, genes).astype(int))

@@ -12,11 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import brainscale
-from benchmarks.common import CACHE, DATA
+from benchmarks.common import CACHE, allen_atlas, sized
 from brainscale.options.enrichment import EnrichStep
 from brainscale.options.markers import MarkersStep
 from brainscale.options.networks import NetworksStep
-from brainscale.options.simulate import SimulateStep
 from brainscale.pipeline import enrichment, markers, networks
 from brainscale.pipeline.steps import run_step
 from brainscale.report.study import study_report
@@ -32,16 +31,6 @@ _RESPONSE = """async ([selector, value]) => {
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   return (performance.now() - start) / 1000;
 }"""
-
-
-def simulated_atlas(genes: int) -> Path:
-    path, allen = CACHE / f"simulated-allen-{genes}.zarr", DATA / "allen_api"
-    if not (path / "zarr.json").exists():
-        regions = {"annotation": "P56_Mouse_gridAnnotation.zip", "ontology": "structure_graph_1.json"}
-        run_step(
-            SimulateStep(output=str(path), genes=genes, **{k: str(allen / v) for k, v in regions.items()})
-        )
-    return path
 
 
 def timed(function: Callable, seconds: Counter) -> Callable:
@@ -61,9 +50,12 @@ def run_steps(atlas: Path, folder: Path) -> tuple[float, float]:
         for name in {"with_pictures", "write_report", "write_marker_figures"} & vars(module).keys():
             setattr(module, name, timed(getattr(module, name), parts))
     paths = {name: str(folder / name) for name in _STEPS}
+    regions, slices = sized(({}, {}), ({"regions": "CP,TH"}, {"slices": [30, 31], "restarts": 1}))
     steps = [
-        MarkersStep(atlas=str(atlas), output=paths["markers"], overwrite=True),
-        NetworksStep(atlas=str(atlas), output=paths["networks"], atoms=31, overwrite=True),
+        MarkersStep(atlas=str(atlas), output=paths["markers"], overwrite=True, **regions),
+        NetworksStep(
+            atlas=str(atlas), output=paths["networks"], atoms=sized(31, 3), overwrite=True, **slices
+        ),
         EnrichStep(
             queries=paths["networks"], gene_sets=str(atlas), output=paths["enrichment"], overwrite=True
         ),
@@ -108,7 +100,10 @@ def drive(path: Path) -> None:
         measure(
             "search regions", [(".side input", text) for text in ("n", "nu", "nuc", "cortex", "layer", "a")]
         )
-        measure("choose a region", [(f".branch:nth-child({n}) .leaf", None) for n in range(1, 200, 10)])
+        measure(
+            "choose a region",
+            [(f".branch:nth-child({n}) .leaf", None) for n in sized(range(1, 200, 10), [1])],
+        )
         start = time.perf_counter()
         page.click("nav a[href='#c1']")
         page.locator("#c1.drawn").wait_for()
@@ -120,12 +115,12 @@ def drive(path: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--genes", type=int, default=1000)
+    parser.add_argument("--genes", type=int, default=sized(1000, 60))
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     output = CACHE / f"report-{given.genes}"
     with brainscale.connect(workers=given.workers):
-        total, reporting = run_steps(simulated_atlas(given.genes), output)
+        total, reporting = run_steps(allen_atlas(given.genes), output)
     study = write_study(output)
     print(f"all four reports: {(reporting + study) / (total + study):.0%} of {total + study:.1f} s")
     drive(output / "report.html")

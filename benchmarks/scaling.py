@@ -14,16 +14,16 @@ import pandas as pd
 import xarray as xr
 
 import brainscale
-from benchmarks.common import AGEA_GRID, agea_annotation, widened_atlas
-from benchmarks.markers import PAPER_ONLY, warm_up
+from benchmarks.common import AGEA_GRID, agea_annotation, sized, widened_atlas
+from benchmarks.markers import PAPER_ONLY
 from benchmarks.projection import Recorder, busy_seconds, project
 from brainscale.atlas import with_annotation
 from brainscale.cluster.work import requested_workers
 
 GRID_SLICES = [27, 38]
-GRID_RESTARTS = 3
+GRID_RESTARTS = sized(3, 1)
 PROJECTED_WORKERS = (64, 512)
-_IDLE_TASKS = 2000
+_IDLE_TASKS = sized(2000, 20)
 
 
 def grid() -> xr.Dataset:
@@ -65,6 +65,7 @@ def projection(client: Any, analysis: Callable[[], xr.Dataset], copies: float) -
     recorder.start(client.cluster.scheduler)
     seconds, _ = timed(analysis)
     client.cluster.scheduler.remove_plugin(recorder.name)
+    del requested_workers[client]
     alone, per_task = seconds - busy_seconds(recorder.tasks), scheduler_seconds_per_task(client)
     print(f"  measured: {len(recorder.tasks):,} tasks, times {copies:.1f}; {per_task * 1e3:.2f} ms for each")
     return pd.DataFrame(
@@ -73,7 +74,7 @@ def projection(client: Any, analysis: Callable[[], xr.Dataset], copies: float) -
 
 
 def _product_seconds() -> float:
-    rows, start = np.ones((6000, 2000)), time.perf_counter()
+    rows, start = np.ones((6000, sized(2000, 20))), time.perf_counter()
     for _ in range(3):
         rows.T @ rows
     return time.perf_counter() - start
@@ -86,29 +87,28 @@ def machine_ceiling(client: Any) -> float:
     return statistics.median(2 * max(alone.values()) / max(both.values()) for alone, both in pairs)
 
 
-def compare(analysis: Callable[[], xr.Dataset], repeats: int, copies: float) -> None:
-    seconds, results = {}, {}
-    for workers in (1, 2):
-        with brainscale.connect(workers) as client:
-            warm_up(client)
-            brainscale.find_networks(brainscale.simulate_atlas(genes=60), slices=range(10, 20), restarts=1)
-            times, (results[workers], *_) = zip(*(timed(analysis) for _ in range(repeats)), strict=True)
-            seconds[workers] = statistics.median(times)
-            print(
-                f"{analysis.__name__}, {workers} worker(s): {', '.join(f'{t:.1f}' for t in times)} s",
-                flush=True,
-            )
-            if workers == 2:
-                xr.testing.assert_allclose(results[1], results[2], rtol=1e-5, atol=1e-6)
-                print(f"  two are {seconds[1] / seconds[2]:.2f} times as fast as one; the results agree")
-                print(f"  independent matrix products gain {machine_ceiling(client):.2f} times here")
-                table = projection(client, analysis, copies)
-                print("  PROJECTION, in seconds:\n" + table.round(1).to_string(index=False))
+def compare(analysis: Callable[[], xr.Dataset], one: Any, two: Any, copies: float) -> None:
+    """By turns, since a shared machine's speed drifts. The first turn warms both clusters and is dropped."""
+    seconds, results = {one: [], two: []}, {}
+    for _ in range(1 + sized(3, 1)):
+        for client, times in seconds.items():
+            with client.as_current():
+                took, results[client] = timed(analysis)
+            times.append(took)
+    xr.testing.assert_allclose(results[one], results[two], rtol=1e-5, atol=1e-6)
+    for client, times in seconds.items():
+        listed = ", ".join(f"{took:.1f}" for took in times[1:])
+        print(f"{analysis.__name__}, {len(client.nthreads())} worker(s): {listed} s")
+    gain = statistics.median(seconds[one][1:]) / statistics.median(seconds[two][1:])
+    print(f"  two are {gain:.2f} times as fast as one; the results agree")
+    print(f"  independent matrix products gain {machine_ceiling(two):.2f} times here")
+    with two.as_current():
+        table = projection(two, analysis, copies)
+    print("  PROJECTION, in seconds:\n" + table.round(1).to_string(index=False), flush=True)
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["grid", "markers"]
-    if "grid" in chosen:
-        compare(grid, 1, whole_grid_copies())
-    if "markers" in chosen:
-        compare(markers, 3, 1)
+    cases = {"grid": (grid, whole_grid_copies()), "markers": (markers, 1)}
+    with brainscale.connect(1) as one, brainscale.connect(2) as two:
+        for name in sys.argv[1:] or cases:
+            compare(cases[name][0], one, two, cases[name][1])

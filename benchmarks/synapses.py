@@ -22,7 +22,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 import brainscale
-from benchmarks.common import DATA, measure
+from benchmarks.common import DATA, measure, sized
 from brainscale.images import cubes_per_chunk
 from brainscale.options.synapses import DetectStep, PredictStep
 from brainscale.pipeline.steps import run_step
@@ -39,11 +39,14 @@ def smith():
 
 def accuracy():
     cubes, plain = smith(), {"proteins": False, "learning_curve": False, "stress": False}
-    result = brainscale.evaluate_synapses(cubes, model="default,paper", repeats=10, **plain)
+    result = brainscale.evaluate_synapses(cubes, model="default,paper", repeats=sized(10, 1), **plain)
     print("Ten shuffles:", result["score"].to_pandas().round(3).to_string(), sep="\n")
+    models = sized({}, {"model": "default"})
     controls = [
-        brainscale.evaluate_synapses(cubes, shuffle_labels=True, repeats=1, seed=seed, **plain)["score"]
-        for seed in range(5)
+        brainscale.evaluate_synapses(cubes, shuffle_labels=True, repeats=1, seed=seed, **plain, **models)[
+            "score"
+        ]
+        for seed in range(sized(5, 1))
     ]
     means = (sum(controls) / len(controls)).to_pandas()[SCORES]
     print(f"Mean of five label permutations, over {len(means)} models:")
@@ -107,7 +110,7 @@ def features():
     real = smith().assign_attrs(centre=[4, 5, 5])
     layout = brainscale.CubeLayout.of(real)
     for dtype in (np.float32, np.uint8):
-        cubes = np.tile(real["cubes"].values.astype(dtype), (25, 1, 1, 1, 1))
+        cubes = np.tile(real["cubes"].values.astype(dtype), (sized(25, 1), 1, 1, 1, 1))
         transformer = brainscale.PaperFeatures(layout, FAMILIES).fit(cubes)
         seconds, answers = {"brainscale": [], "loop": []}, {}
         for _ in range(5):
@@ -161,7 +164,7 @@ def million():
         brainscale.save_model(model, folder / "model.npz")
         cubes = real["cubes"].values.astype(np.uint8)
         rows = np.arange(cubes_per_chunk(cubes.shape[1:], cubes.dtype)) % len(cubes)
-        repeats = -(-1_000_000 // len(rows))
+        repeats = sized(-(-1_000_000 // len(rows)), 1)
         attributes = {"channels": real["channel"].values.tolist(), "voxel_nm": real.attrs["voxel_nm"]}
         array = repeated_store(folder / "cubes.zarr", cubes[rows], (repeats, 1, 1, 1, 1), attributes)
         with dask.config.set(scheduler=None):
@@ -178,7 +181,10 @@ def volume():
         real = brainscale.read_volume(SYNAPSES / "sections", voxel_nm="70,100,100", channels="PSD95,SYNAPSIN")
         attributes = {"channels": ["PSD95", "Synapsin"], "voxel_nm": real.attrs["voxel_nm"]}
         array = repeated_store(
-            folder / "volume.zarr", real.values.astype(np.uint16), (1, 8, 6, 6), attributes
+            folder / "volume.zarr",
+            real.values.astype(np.uint16),
+            sized((1, 8, 6, 6), (1, 1, 1, 1)),
+            attributes,
         )
         with dask.config.set(scheduler=None):
             run_measured(DetectStep(volume=folder / "volume.zarr", output=folder / "out"), array)

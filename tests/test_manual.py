@@ -1,6 +1,5 @@
 """Every command and Python example in the README and the manual runs, on simulated files."""
 
-import importlib
 import json
 import re
 import shlex
@@ -157,18 +156,6 @@ def test_the_benchmarks_page_on_real_data(real_data, cli, tmp_path, monkeypatch)
     assert default.accuracy >= 0.77
     assert default.auc_synapse >= 0.81
     assert default.auc_type >= 0.97
-
-
-def test_the_benchmarks_that_the_manual_names_import():
-    """They take minutes and time things, so they are run by hand."""
-    modules = set(re.findall(r"python -m (benchmarks\.\w+)", (ROOT / "docs" / "benchmarks.md").read_text()))
-    assert len(modules) > 5
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if error.name not in ("gseapy", "spams"):  # Peers, from the benchmarks extra.
-                raise
 
 
 def test_ci_calls_the_readmes_test_command():
