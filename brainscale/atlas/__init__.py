@@ -3,6 +3,7 @@
 from brainscale.atlas.grid import Grid
 from brainscale.atlas.model import (
     anatomy,
+    check_atlas,
     find_genes,
     foreground,
     gene_labels,
@@ -19,6 +20,7 @@ __all__ = [
     "Grid",
     "Ontology",
     "anatomy",
+    "check_atlas",
     "expression_chunks",
     "find_genes",
     "foreground",

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from brainscale.atlas.model import foreground
+from brainscale.atlas.model import check_atlas, foreground
 from brainscale.atlas.ontology import Ontology
 from brainscale.errors import require
 from brainscale.schema import COUNTS
@@ -22,7 +22,7 @@ def to_anndata(atlas: xr.Dataset, *, all_voxels: bool = False, lazy: bool = Fals
     A grid gives only its labelled voxels, unless `all_voxels`. With `lazy`, `X` is a Dask array.
     """
     anndata = require("anndata", "anndata")
-    is_grid = atlas.attrs["layout"] == "grid"
+    is_grid = check_atlas(atlas).attrs["layout"] == "grid"
     kept = foreground(atlas) if is_grid and not all_voxels else atlas["present"].values
     section, voxel = np.nonzero(kept.T)
     matrix = _matrix(atlas, kept)

@@ -140,6 +140,18 @@ def with_annotation(atlas: xr.Dataset, region_id: np.ndarray, ontology: Ontology
     return bare.assign(declare(ATLAS, region_id=region_id.astype(np.int64)) | complete.variables())
 
 
+def check_atlas(atlas: object) -> xr.Dataset:
+    """Refuse a path, a result, or an atlas whose dimensions were dropped or reordered."""
+    if not isinstance(atlas, xr.Dataset) or "expression" not in atlas:
+        raise BrainscaleError("This needs an atlas, such as `open_atlas(path)` or `read_atlas(path)` gives.")
+    if any(atlas[name].dims != ATLAS[name].dims for name in ("expression", "region_id")):
+        raise BrainscaleError(
+            f"An atlas has the dimensions (voxel, gene, slice), but this has {atlas.expression.dims}. Keep "
+            'their order, and select with lists, as in atlas.sel(gene=["Gad1"]).'
+        )
+    return atlas
+
+
 def anatomy(atlas: xr.Dataset) -> xr.Dataset:
     """The places, regions and ontology without the genes: what a result needs to be drawn."""
     result = atlas.drop_dims("gene").compute()

@@ -3,10 +3,14 @@
 import numpy as np
 import xarray as xr
 
+from brainscale.atlas import Ontology
+from brainscale.errors import listing
 from brainscale.pipeline.steps import Findings
 from brainscale.readers.annotation import unnamed_regions_note
 
 _LEFT_OUT_SHOWN = 20
+# A few names show up a transposed table, a wrong folder or another annotation's ontology.
+_NAMES_SHOWN = 4
 _NORMALIZATIONS = {
     "none": "as given, not normalized",
     "depth": "scaled to 10,000 in each place",
@@ -20,14 +24,17 @@ def describe_atlas(atlas: xr.Dataset, title: str) -> Findings:
     normalization = _NORMALIZATIONS.get(attrs.get("normalization", ""))
     facts = {
         "genes": f"{symbols:,}"
-        + (f" in {atlas.sizes['gene']:,} columns" if symbols < atlas.sizes["gene"] else ""),
+        + (f" in {atlas.sizes['gene']:,} columns" if symbols < atlas.sizes["gene"] else "")
+        + f": {listing(dict.fromkeys(atlas['symbol'].values), _NAMES_SHOWN)}",
         "places": _places(atlas),
         "regions": f"{len(np.unique(region_id[region_id != 0])):,} labels on {np.count_nonzero(region_id):,} "
         f"places, {atlas.sizes['structure']:,} regions in the ontology"
         if region_id.any()
         else "none",
-        "unit": attrs["unit"].replace("_", " ") + (f", {normalization}" if normalization else ""),
     }
+    if region_id.any():
+        facts["largest"] = _largest_regions(atlas)
+    facts["unit"] = attrs["unit"].replace("_", " ") + (f", {normalization}" if normalization else "")
     if attrs.get("simulated"):
         facts["origin"] = "simulated data"
     notes = [*attrs.get("notes", ()), *unnamed_regions_note(atlas)]
@@ -44,6 +51,13 @@ def describe_atlas(atlas: xr.Dataset, title: str) -> Findings:
 def aligned(facts: dict[str, str]) -> list[str]:
     width = max(map(len, facts))
     return [f"  {name:<{width}}  {value}" for name, value in facts.items()]
+
+
+def _largest_regions(atlas: xr.Dataset) -> str:
+    ontology, region_id = Ontology.of(atlas), atlas["region_id"].values
+    ids, counts = np.unique(region_id[region_id != 0], return_counts=True)
+    largest = np.argsort(-counts, kind="stable")[:_NAMES_SHOWN]
+    return ", ".join(f"{ontology.acronym(ids[i])} ({counts[i]:,})" for i in largest)
 
 
 def _places(atlas: xr.Dataset) -> str:

@@ -115,6 +115,8 @@ def _fetch(
         reading.stage(workspace)
 
     findings = describe_atlas(open_atlas(produce(step, KIND, write, is_store=True)), f"Fetched {step.output}")
+    if step.annotation and not step.ontology:
+        findings.notes.append("The annotation's ids were read as Allen's. If they are not, give --ontology.")
     findings.notes.append(f"The downloads are in {cache.parent}. The store does not need them.")
     return findings
 

@@ -38,6 +38,8 @@ def run_export(step: ExportStep) -> Findings:
     target = store.locate(step.output)
     if target.suffix.lower() != ".h5ad" or target.is_dir():
         raise BrainscaleError(f"The output {step.output} must be a file whose name ends in .h5ad.")
+    if store.is_within(target, store.locate(step.atlas)):
+        raise BrainscaleError(f"The output {step.output} lies inside the input store. Choose another output.")
     if target.exists() and not step.overwrite:
         raise BrainscaleError(
             f"{step.output} exists. Add --overwrite to replace it, or choose another output."

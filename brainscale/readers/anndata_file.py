@@ -26,7 +26,7 @@ from brainscale.readers.genes import Gene
 from brainscale.readers.labels import SECTION_NAMES, XY_COLUMNS, whole_number_labels
 from brainscale.readers.places import Places, Rows, check_shape, unit_of
 from brainscale.readers.tables import match_columns
-from brainscale.schema import UNKNOWN_UNIT
+from brainscale.schema import COUNTS, UNKNOWN_UNIT
 
 ANNOTATIONS_LIMIT = 4096 * MIB
 _VALUES_AT_ONCE = 16 * 2**20
@@ -106,12 +106,11 @@ def read_anndata(source: Source, options: ImportOptions, has_label_table: bool =
             raise damaged(source, f"its matrix is {rows} x {columns}, but it names {len(obs)} x {len(var)}")
         xyz = _positions(root, obs, options.positions_key, source)
         ours = _element(root, "uns/brainscale", source) if "uns/brainscale" in root else {}
+        is_as_exported = key == "X" and "uns/log1p" not in root  # Scanpy's mark.
 
-    unit = ours["unit"] if "unit" in ours and key == "X" else matrix.unit()
-    places = Places(
-        str(source), matrix, _genes(var, options, source), list(map(str, obs.index)), unit, xyz=xyz
-    )
-    places.position_unit = ours.get("position_unit", UNKNOWN_UNIT)
+    genes, names = _genes(var, options, source), list(map(str, obs.index))
+    places = Places(str(source), matrix, genes, names, matrix.unit(), xyz=xyz)
+    _inherit(places, ours, is_as_exported)
     if options.label_column is not None and not has_label_table:
         places.labels = _texts(_column(obs, options.label_column, f"obs of {source}"))
     elif not has_label_table and len(choices := obs.select_dtypes(["category", object]).columns):
@@ -124,6 +123,17 @@ def read_anndata(source: Source, options: ImportOptions, has_label_table: bool =
             places.section_order = _texts(column.cat.categories.to_series())
         places.notes.append(f"Sections come from the column {section!r}.")
     return places
+
+
+def _inherit(places: Places, exported: dict[str, Any], is_as_exported: bool) -> None:
+    """Take over what `export` recorded, as far as the values still bear it out."""
+    places.position_unit = exported.get("position_unit", UNKNOWN_UNIT)
+    kinds = {"simulated": bool, "credit": str}
+    places.origin = {name: kind(exported[name]) for name, kind in kinds.items() if name in exported}
+    unit, normalization = exported.get("unit"), exported.get("normalization", "none")
+    # Plain counts show in the values, and fractions in their place mean that they were changed since.
+    if is_as_exported and unit and (unit != COUNTS or normalization != "none"):
+        places.unit, places.normalization = unit, normalization
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from brainscale.atlas import Grid, Ontology, with_annotation
 from brainscale.errors import BrainscaleError, listing
-from brainscale.readers.files import BadFile, Source
+from brainscale.readers.files import BadFile, Source, named_path
 from brainscale.readers.labels import label_regions, read_labels
 from brainscale.readers.ontology import read_ontology
 from brainscale.readers.volumes.orientation import Geometry
-from brainscale.readers.volumes.volume import Volume, read_volume
+from brainscale.readers.volumes.volume import Volume, read_volume, split_suffix
 
 
 def annotate(
@@ -38,6 +38,10 @@ def annotate(
     if annotation is None:
         stored = Ontology.of(atlas)
         labels = [stored.acronym(region) if region else "" for region in atlas["region_id"].values[present]]
+    elif split_suffix(named_path(annotation).name)[1]:
+        raise BrainscaleError(
+            f"{annotation} is a volume, but this atlas has no grid. Give a table of place names and labels."
+        )
     elif "place_name" in atlas:
         labels = read_labels(annotation, list(atlas["place_name"].values[present]), None, tree)
     else:
@@ -91,7 +95,8 @@ def unnamed_regions_note(atlas: xr.Dataset) -> list[str]:
 
 
 def _read_on_grid(source: Source, atlas: xr.Dataset) -> Volume:
-    grid, volume = Grid.of(atlas), read_volume(source)
+    # A mask drawn on the source files has their header, and needs the same correction.
+    grid, volume = Grid.of(atlas), read_volume(source, axes=atlas.attrs.get("axes"))
     Geometry(grid.shape, grid.voxel_mm, grid.origin_mm, atlas.attrs.get("is_placed", False)).require(
         volume.geometry, source, "the atlas"
     )

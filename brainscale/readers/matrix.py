@@ -39,6 +39,7 @@ _NAME_HEADER = re.compile(
 )
 _SYMBOL_HEADERS = {column_key(name) for name in ("gene", *GENE_COLUMN["gene"])} - {"acronym"}
 _GENE_ID_HEADERS = ("geneid", "entrez", "entrezid")
+_GENE_DETAILS = ("experiment", "experimentid", "start", "end", "length")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|mean|average):?")
 _NUMBER_LIKE = re.compile(r"[-+−(<>$ .,]*\d[\d.,'’ ]*([eE][-+]?\d+)?[-)% ]*")
 _AXES = ("x", "y", "z")
@@ -114,6 +115,7 @@ def _layout(sheet: Sheet, options: ImportOptions) -> _Layout:
     genes_in_rows = options.genes_in_rows or bool(symbols or ids)
     if genes_in_rows:
         roles = {"name": [*symbols, *ids, 0][0]}
+        ids += [place for place, key in enumerate(keys) if key in _GENE_DETAILS]
     else:
         roles = _roles(header, columns, is_text, options, sheet.name)
     rest = [place for place in range(len(header)) if place not in (*roles.values(), *ids)]
@@ -181,7 +183,8 @@ def _read_rows(
         numbers = _numbers(cells, axes + layout.values, header, decimal_comma, where)
         positions.append(numbers[: len(axes)].copy())
         rows.append(numbers[len(axes) :].astype(np.float32))
-    check_shape(len(rows), len(layout.values), sheet.name)
+    places, genes = (layout.values, rows) if layout.genes_in_rows else (rows, layout.values)
+    check_shape(len(places), len(genes), sheet.name)
     return (
         {role: whole_number_labels(column) for role, column in texts.items()},
         np.stack(positions),

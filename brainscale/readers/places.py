@@ -59,6 +59,10 @@ class Places:
     """x and y within the section and, where sections are aligned, z across them."""
     position_unit: str = UNKNOWN_UNIT
     notes: list[str] = field(default_factory=list)
+    normalization: str = "none"
+    """What the values have been through already."""
+    origin: dict[str, object] = field(default_factory=dict)
+    """Attributes that the atlas inherits: whose data it is, and whether it is simulated."""
 
 
 def check_shape(places: int, genes: int, name: object) -> None:
@@ -125,7 +129,8 @@ def places_reading(
         experiments=experiments,
         unit=options.unit or places.unit,
     )
-    return Reading(atlas.assign_attrs(normalization=options.normalize, notes=notes), blocks)
+    normalization = places.normalization if options.normalize == "none" else options.normalize
+    return Reading(atlas.assign_attrs(places.origin, normalization=normalization, notes=notes), blocks)
 
 
 def _arrange(places: Places) -> tuple[Rows, list[str] | None]:
@@ -175,6 +180,8 @@ def _scale(places: Places, options: ImportOptions) -> NDArray[np.float32] | None
     """What brings each row to the same depth. All genes count, also those that are not imported."""
     if options.normalize == "none":
         return None
+    if places.normalization != "none":
+        raise BrainscaleError(f"{places.source} was normalized before its export. Leave out --normalize.")
     if (options.unit or places.unit) != COUNTS:
         raise BrainscaleError(
             f"--normalize needs counts, but {places.source} holds other numbers, so it may be normalized "

@@ -93,7 +93,13 @@ def test_a_folder_of_the_users_is_never_the_store(zips, cli):
 
 def test_a_grid_exports_its_labelled_voxels(zips, tmp_path, cli):
     (tmp_path / "labels.zip").write_bytes(allen_zip(regions(), kind="gridAnnotation"))
-    cli("import", zips, "--annotation", tmp_path / "labels.zip", "-o", tmp_path / "a.zarr")
+    summary = cli("import", zips, "--annotation", tmp_path / "labels.zip", "-o", tmp_path / "a.zarr")
+    ids, counts = np.unique(regions()[regions() > 0], return_counts=True)
+    assert ": G00, G01, G02, G03 and" in summary
+    assert f"largest  {ids[counts.argmax()]} ({counts.max()})" in summary
+    assert "inside the input" in cli(
+        "export", tmp_path / "a.zarr", "-o", tmp_path / "a.zarr/a.h5ad", fails=True
+    )
     cli("export", tmp_path / "a.zarr", "-o", tmp_path / "a.h5ad")
     data, inside = anndata.read_h5ad(tmp_path / "a.h5ad"), regions() > 0
     assert_array_equal(data[:, "G07"].X[:, 0], measured(energy(7))[inside])

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from brainscale import BrainscaleError, Ontology, open_atlas, read_atlas
+from brainscale import BrainscaleError, Ontology, annotate, open_atlas, read_atlas, to_anndata
 from brainscale.atlas import storage
 from brainscale.readers import anndata_file, places
 
@@ -136,3 +136,23 @@ def test_import_export_and_import_again(tmp_path, cli):
     assert "--overwrite" in cli("export", first, "-o", file, fails=True)
     assert (file.read_bytes(), list(file.parent.iterdir())) == (before, [file])
     assert "atlas store already" in cli("import", first, "-o", tmp_path / "c.zarr", fails=True)
+
+
+def test_an_export_comes_back_as_what_it_holds(tmp_path):
+    source = save(cells(), tmp_path / "cells.h5ad")
+    logged = read_atlas(source, normalize="log").assign_attrs(simulated=True, credit="Theirs")
+    path = save(to_anndata(logged), tmp_path / "logged.h5ad")
+    again = read_atlas(path)
+    assert (again.normalization, again.simulated, again.credit) == ("log", True, "Theirs")
+    with pytest.raises(BrainscaleError, match="normalized before its export"):
+        read_atlas(path, normalize="log")
+
+    changed = to_anndata(read_atlas(source))
+    assert read_atlas(save(changed, path)).unit == "counts"
+    changed.X = changed.X.log1p()
+    assert read_atlas(save(changed, path)).unit == "unknown"
+
+
+def test_spots_take_no_volume_as_their_annotation(tmp_path):
+    with pytest.raises(BrainscaleError, match="is a volume, but this atlas has no grid"):
+        annotate(read_atlas(save(cells(), tmp_path / "cells.h5ad")), "labels.nii.gz")

@@ -39,6 +39,11 @@ def assert_holds(tmp_path, experiments):
     return atlas
 
 
+def test_an_annotation_without_its_ontology_is_said_to_be_read_as_allens(service, fetch, tmp_path):
+    (tmp_path / "own.zip").write_bytes(service.files[ANNOTATION])
+    assert "read as Allen's" in fetch("allen", "--annotation", tmp_path / "own.zip")
+
+
 def test_passing_faults_are_retried_and_lasting_ones_listed(service, fetch, tmp_path):
     service.faults = {
         QUERY: iter([None, FAILURE, 503, None, "cut"]),

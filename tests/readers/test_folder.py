@@ -232,3 +232,12 @@ def test_real_niftis_with_their_gene_table(real_data):
     assert atlas.experiment.all()
     expected = nibabel.load(agea / "genes" / "0610010D24Rik.nii.gz").get_fdata()
     assert_array_equal(volume_of(atlas, "0610010D24Rik"), expected)
+
+
+def test_a_later_mask_is_turned_as_the_atlas_was(tmp_path):
+    mask = np.zeros((4, 4, 4), np.uint8)
+    mask[0, 1, :2] = 1
+    for name in ("Gad1.nii", "mask.nii"):
+        nibabel.save(nibabel.Nifti1Image(mask, np.eye(4)), tmp_path / name)
+    atlas = read_atlas(tmp_path / "Gad1.nii", axes="LPS")
+    assert_array_equal(read_mask(tmp_path / "mask.nii", atlas), atlas.expression.values[:, 0])

@@ -14,6 +14,7 @@ SAVED = {
     "remarks": "NA,Remarks,=SUM(A1),Spot\n1.5,,0,a\n,torn,2,b\n1234.25,,3,NA\n",
     "thousands": CLEAN.replace("1234.25", '"1,234.25"'),
     "genes in rows, with ids": "Entrez,Symbol,a,b,NA\n7,NA,1.5,,1234.25\n8,=SUM(A1),0,2,3\n",
+    "genes in rows, with details": "Geneid,Length,a,b,NA\nNA,900,1.5,,1234.25\n=SUM(A1),70,0,2,3\n",
     "genes in rows": "Gene,a,b,NA\nNA,1.5,,1234.25\n=SUM(A1),0,2,3\n",
 }
 
@@ -58,6 +59,7 @@ def test_a_table_with_no_names_keeps_its_first_gene(saved):
         ("spot;Th;Gad1\na;0,5;1.234\n", "thousands separator"),
         ("spot,Th,,Gad1\na,1,2,3\n", "a column has no name"),
         ("spot,Th,Gad1\n" + "a,1,ND\n" * 50 + "b,1,2\n", "line 52: column 'Gad1' has a number here"),
+        ("gene,experiment,entrez\nTh,1056,21823\n", "0 places and 1 genes"),
         ("spot,Th\n", "nothing to import"),
         ("spot,layer,Th\na,Granule,1\nb,granule,2\n", "both 'Granule' and 'granule'"),
         ("spot,x,y,Th\na,1,,1\n", "'a' has no position"),

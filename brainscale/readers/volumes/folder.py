@@ -98,6 +98,7 @@ def read_folder(
         ontology,
         options.unit or (ALLEN_ENERGY if all(is_energy) else UNKNOWN_UNIT),
         notes=notes,
+        **({"axes": options.axes} if options.axes else {}),
         left_out={redact(str(file)): problem for file, problem in problems.items()},
     )
 
