@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from brainscale import cluster
+from brainscale.atlas import check_atlas
 from brainscale.cluster.placement import Turns
 from brainscale.errors import BrainscaleError, listing
 from brainscale.markers import graph
@@ -50,7 +51,7 @@ def find_markers(
     `brainscale markers`. Work runs on the current Dask client; the result is in memory.
     """
     settings = MarkerOptions.checked(options)
-    tissue = Tissue.of(atlas, settings)
+    tissue = Tissue.of(check_atlas(atlas), settings)
     regions, domains, notes = choose_regions(atlas, tissue, settings, masks or {})
     columns, gene_notes = choose_genes(atlas, genes)
     rules = panel_rules(atlas, settings)
@@ -60,7 +61,7 @@ def find_markers(
     correlation, disagreeing = None, dict[int, str]()
     if second_atlas is not None:
         correlation, disagreeing = filter_by_agreement(
-            atlas, second_atlas, tissue, columns, settings.keep_fraction
+            atlas, check_atlas(second_atlas), tissue, columns, settings.keep_fraction
         )
         columns = np.setdiff1d(columns, list(disagreeing))
 
@@ -71,6 +72,9 @@ def find_markers(
         reason = left_out.get(int(lost[0]), "not in the gene list")
         raise BrainscaleError(f"The forced gene {labels[lost[0]]} cannot be used: it is {reason}.")
 
+    if (settings.panel_size or settings.shared_panel) and not rules.allowed[surveyed.genes].any():
+        raise BrainscaleError("Every usable gene is excluded, so no panel is possible. Exclude fewer.")
+
     builder = ResultBuilder(atlas, tissue, regions, domains, surveyed, settings)
     problems = []
     for index, domain in enumerate(domains):
@@ -79,6 +83,10 @@ def find_markers(
         if not len(usable):
             builder.note(own, "No scores: no gene is measured and non-zero often enough around this region.")
             continue
+        builder.note(
+            (region for region, places in own.items() if len(places) == len(domain.places)),
+            "Nothing to compare the region with, so its scores say only how evenly genes fill it.",
+        )
         if len(lost := lost_forced_genes(rules, surveyed.genes[usable])):
             builder.note(
                 own, f"The panel lacks {listing(labels[lost])}: too little is measured or non-zero here."

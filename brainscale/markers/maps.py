@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from brainscale.atlas import find_genes, foreground
+from brainscale.atlas import check_atlas, find_genes, foreground
 from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.markers.blocks import Block, gene_blocks, shared
 from brainscale.markers.survey import Filler
@@ -22,6 +22,7 @@ def weighted_maps(atlas: xr.Dataset, sets: Mapping[str, Mapping[str, float]]) ->
 
     Places outside the annotation are NaN. One gene is the set `{"Gad1": 1}`.
     """
+    check_atlas(atlas)
     weights = np.zeros((len(sets), atlas.sizes["gene"]))
     for row, members in enumerate(sets.values()):
         for name, weight in members.items():
@@ -54,6 +55,7 @@ def marker_maps(
 
     Gaps are treated as in the analysis. Places outside its tissue are NaN, as is a set that has no weights.
     """
+    check_atlas(atlas)
     if f"{kind}_weights" not in result:
         raise BrainscaleError(f"The result has no '{kind}' sets.{suggest(kind, SETS)}")
     _check_regions(result, regions or [])

@@ -1,5 +1,6 @@
 """The regions ω to mark, each with the tissue that it is compared with."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -49,6 +50,8 @@ class _Finder:
 
     def named(self, text: str) -> Region:
         names = [text] if self.ontology.matches(text) else text.split("+")
+        if not all(map(self.ontology.matches, names)) and (remedy := self._remedy(text)):
+            raise BrainscaleError(f"There is no region '{text}'. {remedy}")
         parts = [self.node(self.ontology.find(name)) for name in names]
         for part in parts:
             if not len(part.places):
@@ -60,6 +63,17 @@ class _Finder:
             return parts[0]
         label, name = "+".join(part.label for part in parts), " + ".join(part.name for part in parts)
         return Region(label, name, 0, np.unique(np.concatenate([part.places for part in parts])))
+
+    def _remedy(self, text: str) -> str:
+        """For a region that is not found for another reason than its spelling."""
+        words = re.split(r"[\s,;+]+", text.strip())
+        if all(map(self.ontology.matches, words)):
+            return f"For a union, write {'+'.join(words)}. Only --regions takes a list, with commas."
+        if not len(self.ontology):
+            return "The atlas has no regions at all."
+        if not any(self.ontology.names) and all(map(str.isdigit, self.ontology.acronyms)):
+            return "The regions have only numbers: give their --ontology."
+        return ""
 
     def rejoined(self, pieces: Sequence[str]) -> Iterator[str]:
         """Undo the splitting of names that hold commas, such as Allen's `CUL4, 5`."""
@@ -84,7 +98,11 @@ def choose_regions(
         nodes = [finder.node(structure) for structure in finder.ontology.descendants(0)[1:]]
         regions = [region for region in nodes if len(region.places)]
         if not regions:
-            raise BrainscaleError("The atlas has no regions. Give --annotation, or a --mask.")
+            is_grid = tissue.layout == "grid"
+            remedy = (
+                "Give --annotation, or a --mask" if is_grid else "Import it with --label-column or --labels"
+            )
+            raise BrainscaleError(f"The atlas has no regions. {remedy}.")
         if len(nodes) > len(regions):
             notes.append(f"Regions of the ontology with no voxels, left out: {len(nodes) - len(regions):,}.")
         if against:
@@ -116,15 +134,25 @@ def _from_mask(atlas: xr.Dataset, tissue: Tissue, label: str, mask: np.ndarray, 
     return Region(label, label, 0, places)
 
 
+def _check_distance(atlas: xr.Dataset, tissue: Tissue, within: float) -> None:
+    if tissue.layout == "table" or atlas.attrs["position_unit"] != "mm":
+        remedy = "--positions and --mm-per-unit" if tissue.layout == "table" else "--mm-per-unit"
+        raise BrainscaleError(f"--within needs positions in millimetres. Import the atlas with {remedy}.")
+    # Micrometres by mistake would pass global markers off as local ones.
+    if within > (span := np.linalg.norm(np.ptp(np.nan_to_num(tissue.position), axis=0))):
+        raise BrainscaleError(
+            f"--within is in millimetres, and {within:g} is more than the whole tissue ({span:.3g} mm "
+            "across). Give a smaller distance, or leave it out."
+        )
+
+
 def _domains(
     atlas: xr.Dataset, tissue: Tissue, regions: list[Region], against: Region | None, within: float | None
 ) -> list[Domain]:
     if against is None and within is None:
         return [Domain(np.arange(len(tissue), dtype=np.int32), list(range(len(regions))))]
-    if within and atlas.attrs["position_unit"] != "mm":
-        raise BrainscaleError(
-            "--within needs positions in millimetres, and this atlas's unit of position is unknown."
-        )
+    if within:
+        _check_distance(atlas, tissue, within)
     graph = tissue.neighbours(diagonals=True) if within else None
     domains = []
     for index, region in enumerate(regions):

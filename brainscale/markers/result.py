@@ -31,6 +31,16 @@ _BY_REGION = [
 ]
 
 
+def _resting_on_gaps(values: Mapping[str, Any]) -> list[int]:
+    """A gene can pass the filters over Ω and still lack a whole small region."""
+    named = values["panel_weights"] > 0
+    if "shared_weights" in values:
+        named |= values["shared_weights"] > 0
+    for score in ("fitting", "localization"):
+        named |= values[score] == np.nan_to_num(values[score]).max(axis=1, keepdims=True)
+    return np.flatnonzero((named & (values["measured_fraction"] < 0.5)).any(axis=1)).tolist()
+
+
 class ResultBuilder:
     def __init__(
         self,
@@ -70,6 +80,10 @@ class ResultBuilder:
         values |= {name: atlas[name].values[genes] for name in ("symbol", "entrez", "experiment")}
         values["left_out_gene"] = atlas["gene"].values[list(left_out)]
         values["left_out_reason"] = np.array(list(left_out.values()), dtype=object)
+        self.note(
+            _resting_on_gaps(values),
+            "A best gene or a panel gene was measured in under half of the region: see measured_fraction.",
+        )
         values["note"] = np.array([" ".join(notes) for notes in self._notes], dtype=object)
         if correlation is not None:
             values["correlation"] = correlation[genes]
@@ -96,6 +110,7 @@ class ResultBuilder:
             "place_slice": self._tissue.slice,
             "membership": membership,
             "gene_status": status,
+            "measured_fraction": surveyed.measured,
             "localization": surveyed.localization,
             "fitting": surveyed.fitting,
             "uniform_reference": voxels / tissue_voxels,

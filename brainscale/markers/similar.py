@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from brainscale import cluster
+from brainscale.atlas import check_atlas
 from brainscale.errors import BrainscaleError
 from brainscale.markers.blocks import Block, Layout, shared
 from brainscale.markers.genes import choose_genes
@@ -27,7 +28,7 @@ def similar_genes(
 ) -> xr.Dataset:
     """Every other gene's `cosine` with `gene`, highest first, filtered and filled as for markers."""
     settings = TissueOptions.checked(options)
-    tissue, query = Tissue.of(atlas, settings), one_gene(atlas, gene)
+    tissue, query = Tissue.of(check_atlas(atlas), settings), one_gene(atlas, gene)
     columns, notes = choose_genes(atlas, genes)
     places = np.arange(len(tissue), dtype=np.int32)
     fold = np.zeros(len(tissue), dtype=np.int8)

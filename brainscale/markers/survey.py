@@ -24,6 +24,7 @@ REASONS = {
     PATCHY: f"missing in over {MOST_MISSING:.0%} of the tissue",
     RARE: f"non-zero in fewer than {FEWEST_POSITIVE} places",
 }
+_NARROW = " If only a part was measured, as in sagittal experiments, try --hemisphere, --within or --against."
 
 # Up to this size in all, workers keep E between passes instead of reading the store again.
 _MOST_HELD_BYTES = 800 * 10**6
@@ -61,11 +62,12 @@ class _Plan:
 
 @dataclass(frozen=True)
 class GeneScores:
-    """The first two run over every surveyed gene; the next two over those that some domain can use."""
+    """The first two run over every surveyed gene; the next three over those that some domain can use."""
 
     is_invalid: np.ndarray
     status: np.ndarray
     """`(domain, gene)`: USED, PATCHY or RARE."""
+    measured: np.ndarray
     localization: np.ndarray
     fitting: np.ndarray
     profile: np.ndarray
@@ -73,7 +75,7 @@ class GeneScores:
     has_fillings: bool
 
     def __sizeof__(self) -> int:
-        return self.profile.nbytes + 2 * self.fitting.nbytes
+        return self.profile.nbytes + 3 * self.fitting.nbytes
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Survey:
     left_out: dict[int, str]
     status: np.ndarray
     """`(domain, column)`."""
+    measured: np.ndarray
     localization: np.ndarray
     fitting: np.ndarray
     average_reference: np.ndarray
@@ -125,12 +128,15 @@ def survey(
     kept = (scores.status == USED).any(axis=0)
     left_out = {int(genes[i]): _reason(scores.status[:, i]) for i in np.flatnonzero(~kept)}
     if not kept.any():
-        raise BrainscaleError(f"No gene can be used: each is {' or '.join(sorted(set(left_out.values())))}.")
+        remedy = _NARROW if (scores.status == PATCHY).any() else ""
+        reasons = " or ".join(sorted(set(left_out.values())))
+        raise BrainscaleError(f"No gene can be used: each is {reasons}.{remedy}")
     average = _average_reference(scores.profile, regions, domains)
     return Survey(
         genes[kept],
         left_out,
         scores.status[:, kept],
+        scores.measured,
         scores.localization,
         scores.fitting,
         average,
@@ -156,7 +162,10 @@ def _survey_block(block: Block, plan: _Plan) -> tuple[GeneScores, Block, tuple[n
     if not kept.all():
         values = values.compress(kept, axis=1)
     gaps = np.isnan(values)
+    measured = np.ones((len(plan.regions), values.shape[1]), np.float32)
     if has_gaps := gaps.any():
+        for share, region in zip(measured, plan.regions, strict=True):
+            share -= count_values(values, region.places)[0] / len(region.places)
         plan.filler.fill(values)
     if plan.hold or isinstance(block, HeldBlock):
         block = HeldBlock(np.arange(len(values)), values)
@@ -167,7 +176,7 @@ def _survey_block(block: Block, plan: _Plan) -> tuple[GeneScores, Block, tuple[n
 
     products, localization, fitting, squares, profile = _score(values, is_usable[:, kept], plan)
     has_fillings = isinstance(block, StoredBlock) and block.fillings is not None
-    scores = GeneScores(invalid.any(axis=0), status, localization, fitting, profile, has_fillings)
+    scores = GeneScores(invalid.any(axis=0), status, measured, localization, fitting, profile, has_fillings)
     return scores, block, (products, squares)
 
 
@@ -192,7 +201,7 @@ def _score(values: np.ndarray, usable: np.ndarray, plan: _Plan) -> tuple[np.ndar
 
 
 def _join(parts: Sequence[GeneScores]) -> GeneScores:
-    by_gene = ("is_invalid", "status", "localization", "fitting")
+    by_gene = ("is_invalid", "status", "measured", "localization", "fitting")
     joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in by_gene}
     profile = np.sum([part.profile for part in parts], axis=0)
     return GeneScores(**joined, profile=profile, has_fillings=any(part.has_fillings for part in parts))

@@ -68,7 +68,7 @@ def gene_table(result: xr.Dataset) -> pd.DataFrame:
     columns = {"region": result["region"].values[region], "gene": result["gene"].values[gene]}
     for name in scores:
         columns |= {name: scores[name][region, gene], f"{name}_rank": ranks[name][region, gene].astype(int)}
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns | {"measured_fraction": result["measured_fraction"].values[region, gene]})
 
 
 def panel_table(result: xr.Dataset) -> pd.DataFrame:
@@ -76,7 +76,8 @@ def panel_table(result: xr.Dataset) -> pd.DataFrame:
     names = ("panel_weights", "panel_frequency", "fitting", "panel_score", "panel_score_heldout")
     weight, frequency, fitting, score, heldout = (result[name].values for name in names)
     labels, substitutes = result["gene"].values, result["substitute_gene"].values
-    substitute_scores, rows = result["substitute_score"].values, []
+    substitute_scores, measured = result["substitute_score"].values, result["measured_fraction"].values
+    rows = []
     for region, (label, members) in enumerate(
         zip(result["region"].values, result["panel_members"].values, strict=True)
     ):
@@ -84,7 +85,8 @@ def panel_table(result: xr.Dataset) -> pd.DataFrame:
             others = zip(substitutes[region, member], substitute_scores[region, member], strict=True)
             text = "; ".join(f"{labels[other]} ({value:.3f})" for other, value in others if other >= 0)
             own = weight[region, gene], fitting[region, gene], frequency[region, gene]
-            rows.append((label, labels[gene], *own, text, score[region], heldout[region]))
+            scores = score[region], heldout[region]
+            rows.append((label, labels[gene], *own, text, *scores, measured[region, gene]))
     columns = [
         "region",
         "gene",
@@ -94,6 +96,7 @@ def panel_table(result: xr.Dataset) -> pd.DataFrame:
         "substitutes",
         "panel_score",
         "panel_score_heldout",
+        "measured_fraction",
     ]
     return pd.DataFrame(rows, columns=columns)
 

@@ -13,6 +13,8 @@ from brainscale.errors import BrainscaleError
 from brainscale.options.markers import TissueOptions
 
 _SPOT_NEIGHBOURS = 8
+# An annotation of one hemisphere spills a little over the midline.
+_SLIVER = 0.1
 
 
 class Tissue:
@@ -27,13 +29,18 @@ class Tissue:
 
     @classmethod
     def of(cls, atlas: xr.Dataset, options: TissueOptions) -> Self:
-        mask = foreground(atlas)
+        mask = labelled = foreground(atlas)
         if options.hemisphere:
             offset = atlas["position"].values[..., 2] - _midline(atlas, mask, options.midline)
             mask = mask & (offset < -1e-6 if options.hemisphere == "left" else offset > 1e-6)
         if not mask.any():
             side = f" in the {options.hemisphere} hemisphere" if options.hemisphere else ""
             raise BrainscaleError(f"The atlas has no labelled place{side}.")
+        if options.midline is None and mask.sum() <= _SLIVER * labelled.sum():
+            raise BrainscaleError(
+                f"The annotation labels the other hemisphere: only {mask.sum():,} of its {labelled.sum():,} "
+                f"voxels are on the {options.hemisphere}. Leave out --hemisphere, or give the --midline."
+            )
         return cls(atlas, mask)
 
     def __len__(self) -> int:
@@ -94,6 +101,13 @@ def _midline(atlas: xr.Dataset, mask: np.ndarray, given: float | None) -> float:
     if atlas.attrs["layout"] == "table":
         raise BrainscaleError("A table has no positions, so it has no hemispheres.")
     if given is not None:
+        across = atlas["position"].values[..., 2]
+        if not np.nanmin(across) < given < np.nanmax(across):
+            unit = "mm" if atlas.attrs["position_unit"] == "mm" else "in the unit of its positions"
+            raise BrainscaleError(
+                f"--midline {given:g} lies outside the atlas, which runs from left to right between "
+                f"{np.nanmin(across):g} and {np.nanmax(across):g} {unit}."
+            )
         return given
     if atlas.attrs["layout"] == "grid":
         grid = Grid.of(atlas)
@@ -101,7 +115,7 @@ def _midline(atlas: xr.Dataset, mask: np.ndarray, given: float | None) -> float:
         labelled = labels != 0
         left_share = labelled[:, : grid.shape[2] // 2].sum() / labelled.sum() if labelled.any() else 0.5
         is_mirrored = (labelled & (labels == labels[:, ::-1])).sum() > labelled.sum() / 2
-        if is_mirrored or not 0.1 < left_share < 0.9:
+        if is_mirrored or not _SLIVER < left_share < 1 - _SLIVER:
             return (grid.shape[2] - 1) / 2 * grid.voxel_mm[2]
     raise BrainscaleError(
         "The annotation does not show where the midline is. Give its position with --midline."

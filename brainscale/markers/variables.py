@@ -13,13 +13,14 @@ MARKERS = {name: ATLAS[name] for name in ("symbol", "entrez", "experiment")} | {
     "region_structure": Variable(_REGION, "Id in the ontology; 0 for a union or a mask"),
     "voxels": Variable(_REGION, "Places in the region"),
     "tissue_voxels": Variable(_REGION, "Places in its Ω, the region included"),
-    "note": Variable(_REGION, "Why a score is absent"),
+    "note": Variable(_REGION, "Why a score is absent or doubtful"),
     "place_voxel": Variable(("place",), "Index along `voxel` of a place of the tissue"),
     "place_slice": Variable(("place",), "Its index along `slice`"),
     "membership": Variable(("region", "place"), "2 in the region, 1 elsewhere in its Ω, 0 outside that"),
     "gene_status": Variable(
         _PAIR, "0 used; left out around this region: 1 too patchy, 2 too rarely non-zero"
     ),
+    "measured_fraction": Variable(_PAIR, "Share of the region that was measured; the rest is filled in"),
     "localization": Variable(_PAIR, "Share of the gene's energy in the region; NaN where it is unusable"),
     "fitting": Variable(_PAIR, "Cosine of the gene and the region; NaN where it is unusable"),
     "uniform_reference": Variable(_REGION, "Localization of a constant; its root is a constant's fitting"),

@@ -19,6 +19,12 @@ class TissueOptions(Options):
     )
     missing: Literal["fill", "zero"] = Field("fill", description="Fill gaps from neighbours, or with zero.")
 
+    @model_validator(mode="after")
+    def _check_midline(self) -> Self:
+        if self.midline is not None and not self.hemisphere:
+            raise ValueError("A midline only divides the hemispheres: choose the left or right hemisphere")
+        return self
+
 
 class MarkerOptions(TissueOptions):
     model_config = ConfigDict(populate_by_name=True)

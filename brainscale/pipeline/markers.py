@@ -23,6 +23,7 @@ from brainscale.report.chapters.similar import with_gene_pictures
 from brainscale.report.marker_pictures import with_pictures
 
 _MOST_REGIONS_WITH_VOLUMES = 100
+_SCOPES = {"hemisphere": ", {} hemisphere", "against": ", against {}", "within": ", within {:g} mm"}
 
 
 def _read(step: MarkersStep | SimilarStep) -> tuple[xr.Dataset, list[str] | None]:
@@ -103,14 +104,18 @@ def _write_nifti(maps: np.ndarray, grid: Grid, paths: Sequence[UPath]) -> None:
 def _findings(result: xr.Dataset, output: str) -> Findings:
     table = tables.region_table(result)
     shown = table[["region", "voxels", "best_fitting_gene", "best_fitting"]].copy()
+    shown["at_chance"] = table["uniform_fitting"]
     for kind in SETS:
         if f"{kind}_score" in table and table[f"{kind}_score"].notna().any():
             shown[kind] = list(map(_score_text, table[f"{kind}_score"], table[f"{kind}_score_heldout"]))
     simulated = "SIMULATED data: " if result.attrs.get("simulated") else ""
+    options = result.attrs["options"]
+    scope = "".join(text.format(options[name]) for name, text in _SCOPES.items() if options[name])
     headline = (
-        f"{simulated}Markers of {len(table):,} regions among {result.sizes['gene']:,} genes, in {output}."
+        f"{simulated}Markers of {len(table):,} region{'s' * (len(table) != 1)} among "
+        f"{result.sizes['gene']:,} genes{scope}, in {output}."
     )
-    if result.attrs["options"]["cross_validate"]:
+    if options["cross_validate"]:
         headline += f" In brackets: scores on held-out {result.attrs['folds']}."
     notes = [*result.attrs["notes"], *_left_out_notes(result), *tables.region_notes(result)]
     if most := np.count_nonzero(result["gene_status"].values, axis=1).max():

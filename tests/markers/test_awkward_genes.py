@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from brainscale import BrainscaleError, find_markers, marker_maps, similar_genes, weighted_maps
-from brainscale.markers.tables import left_out_table
+from brainscale.markers.tables import gene_table, left_out_table, panel_table
 from tests.markers.reference import GRID, Plain, atlas_of, toy_volumes
 
 QUICK = {"regions": "A", "validate": False}
@@ -30,7 +30,7 @@ def test_empty_rare_and_patchy_genes_are_left_out_and_listed():
     np.testing.assert_allclose(result.eigen_weights, clean.eigen_weights)
     assert result.average_reference == pytest.approx(clean.average_reference.item())
     assert "g2" in find_markers(atlas_of(labels, volumes), hemisphere="left", midline=0.7, **QUICK).gene
-    with pytest.raises(BrainscaleError, match="No gene can be used"):
+    with pytest.raises(BrainscaleError, match=r"No gene can be used.*--hemisphere"):
         find_markers(atlas_of(labels, volumes[:3]), **QUICK)
 
 
@@ -50,6 +50,18 @@ def test_a_lost_section_is_filled_from_its_neighbours():
         filled(labels, volumes, "g0")[5][tissue], volumes[0, [4, 6]].mean(0)[tissue], 1e-6
     )
     np.testing.assert_array_equal(filled(labels, volumes, "g1")[11][tissue], volumes[1, 9][tissue])
+
+
+def test_a_marker_that_was_not_measured_in_its_region_is_flagged():
+    labels, volumes = toy_volumes(2)
+    volumes[0, 3:7, 3:, :4] = 1000
+    volumes[0, labels == 5] = np.nan
+    result = find_markers(atlas_of(labels, volumes), regions="D,C", eigen=False, validate=False)
+    assert result.fitting.sel(region="D").idxmax() == "g0"
+    assert result.measured_fraction.values.tolist() == [[0, 1], [1, 1]]
+    assert ["under half of the region" in note for note in result.note.values] == [True, False]
+    for table in (gene_table(result), panel_table(result)):
+        assert table.set_index(["region", "gene"]).measured_fraction["D", "g0"] == 0
 
 
 def test_an_island_with_no_measured_neighbour_takes_the_mean():

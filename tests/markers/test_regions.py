@@ -86,6 +86,12 @@ def test_a_planted_local_marker_is_missed_globally_and_found_within():
         ({"masks": {"m": LABELS == 0}}, "covers no labelled voxel"),
         ({"masks": {"m": BOX[1:]}}, r"\(11, 6, 8\) does not fit"),
         ({"within": 0.1}, "No other tissue lies within 0.1 mm"),
+        ({"within": 400}, "in millimetres, and 400 is more than the whole tissue"),
+        ({"regions": "A", "against": "B,D"}, r"For a union, write B\+D"),
+        ({"midline": 0.7}, "choose the left or right hemisphere"),
+        ({"hemisphere": "left", "midline": 700}, "outside the atlas.* 0 and 1.4 mm"),
+        ({"genes": ["g1"], "exclude": "g1"}, "Every usable gene is excluded"),
+        ({"second_atlas": "sagittal.zarr"}, "open_atlas"),
         ({"genes": ["gg1"]}, "0 of the 1 listed genes.*Did you mean g1"),
     ],
 )
@@ -97,6 +103,28 @@ def test_mistakes_get_their_cause(options, message):
 def test_a_midline_that_the_annotation_does_not_show_is_asked_for():
     with pytest.raises(BrainscaleError, match="--midline"):
         find_markers(atlas_of(np.where(COLUMN < 5, 2, 4), VOLUMES), hemisphere="left")
+
+
+def test_the_sliver_that_one_hemispheres_labels_spill_over_is_no_hemisphere():
+    labels = np.where(COLUMN < 4, LABELS, 0)
+    labels[:, 0, 4] = 2
+    with pytest.raises(BrainscaleError, match="only 12 of its 300 voxels are on the right"):
+        find_markers(atlas_of(labels, VOLUMES), hemisphere="right")
+
+
+def test_a_region_with_nothing_to_compare_with_says_so():
+    options = {"eigen": False, "validate": False, "panel_size": 0}
+    result = find_markers(atlas_of(LABELS, VOLUMES), regions="P+C+D,A", **options)
+    assert ["Nothing to compare" in note for note in result.note.values] == [True, False]
+
+
+def test_an_atlas_that_lacks_names_or_dimensions_gets_the_remedy():
+    atlas = atlas_of(LABELS, VOLUMES, ontology=None)
+    with pytest.raises(BrainscaleError, match="give their --ontology"):
+        find_markers(atlas, regions="A")
+    for changed in (atlas.sel(slice=3), atlas.transpose("slice", ...)):
+        with pytest.raises(BrainscaleError, match="select with lists"):
+            find_markers(changed)
 
 
 def test_names_with_commas_and_large_ids_stay_distinct():
@@ -133,3 +161,5 @@ def test_one_section_of_spots_is_held_out_in_blocks():
     assert result.panel_score_heldout > 0.9
     with pytest.raises(BrainscaleError, match="millimetres"):
         find_markers(spots("unknown"), within=0.2)
+    with pytest.raises(BrainscaleError, match="--label-column"):
+        find_markers(places_atlas(atlas.expression.values, list("abcdef")))
