@@ -11,7 +11,7 @@ from scipy import sparse
 
 from brainscale.cluster import compute
 from brainscale.enrichment.fisher_tests import run_tests
-from brainscale.enrichment.matching import GeneSets, Match, match_collection
+from brainscale.enrichment.matching import GeneSets, Match, check_sets, match_collection
 from brainscale.enrichment.queries import Queries, Universe, gather_queries
 from brainscale.errors import BrainscaleError
 from brainscale.options.enrichment import EnrichmentOptions
@@ -66,10 +66,10 @@ def enrich(
     """
     settings = EnrichmentOptions.checked(options)
     collections: Any = gene_sets
-    if not gene_sets:
-        raise BrainscaleError("There are no gene sets to test. Give at least one.")
-    if not isinstance(next(iter(gene_sets.values())), Mapping):
+    if not (isinstance(gene_sets, Mapping) and isinstance(next(iter(gene_sets.values()), None), Mapping)):
         collections = {"gene sets": gene_sets}
+    for sets in collections.values():
+        check_sets(sets, "Gene sets")
     asked = gather_queries(queries, universe, symbol_table, orthologues)
     matches = {
         name: match_collection(asked.genes, name, sets, orthologues) for name, sets in collections.items()

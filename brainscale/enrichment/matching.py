@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -42,6 +42,20 @@ class Match:
     listed: int  # distinct names in the collection
     unmatched: list[str]
     damaged: list[str]
+
+
+def are_names(genes: object) -> bool:
+    """A string is not: it would be read as genes of one letter each."""
+    is_list = isinstance(genes, Collection) and not isinstance(genes, str | pd.DataFrame)
+    return is_list and all(issubclass(kind, str) for kind in set(map(type, genes)))  # type: ignore[call-overload]
+
+
+def check_sets(sets: object, what: str) -> None:
+    if not (isinstance(sets, Mapping) and sets and all(map(are_names, sets.values()))):
+        raise BrainscaleError(
+            f"{what} must map names to lists of gene names as text, such as {{'glia': ['Gfap', 'Mbp']}}, "
+            "with at least one list. `read_gmt` reads them from a file."
+        )
 
 
 def identify(symbols: Sequence[str], entrez: Sequence[int], table: pd.DataFrame | None) -> Genes:

@@ -8,7 +8,16 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from brainscale.enrichment.matching import Genes, GeneSets, Match, identify, indicator, match_collection
+from brainscale.enrichment.matching import (
+    Genes,
+    GeneSets,
+    Match,
+    are_names,
+    check_sets,
+    identify,
+    indicator,
+    match_collection,
+)
 from brainscale.errors import BrainscaleError
 
 Universe = Sequence[str] | xr.Dataset
@@ -33,7 +42,10 @@ def gather_queries(
     symbol_table: pd.DataFrame | None,
     orthologues: pd.DataFrame | None,
 ) -> Queries:
+    _check_universe(universe)
     if isinstance(source, xr.Dataset):
+        if "panel_weights" not in source and "brain_weights" not in source:
+            raise BrainscaleError("This holds no gene lists. Give a result of `networks` or of `markers`.")
         queries = _of_result(source, _identify(source, symbol_table))
         if universe is None:
             return queries
@@ -45,6 +57,7 @@ def gather_queries(
         ).members.toarray()
         return replace(queries, universes=queries.universes & allowed)
 
+    check_sets(source, "The gene lists")
     if universe is None:
         raise BrainscaleError(
             "Gene lists need a universe: every gene that could have been on them, such as all that were "
@@ -65,11 +78,16 @@ def gather_queries(
     )
 
 
+def _check_universe(universe: Universe | None) -> None:
+    if universe is None or (isinstance(universe, xr.Dataset) and "symbol" in universe):
+        return
+    if isinstance(universe, xr.Dataset) or not are_names(universe) or not len(universe):
+        raise BrainscaleError("The universe must be an atlas, or a list of gene names with at least one.")
+
+
 def _identify(source: Universe, symbol_table: pd.DataFrame | None) -> Genes:
     if isinstance(source, xr.Dataset):
         return identify(source["symbol"].values.tolist(), source["entrez"].values.tolist(), symbol_table)
-    if isinstance(source, str) or not len(source):
-        raise BrainscaleError("The universe must be a list of gene names, with at least one.")
     return identify([name.strip() for name in source], [0] * len(source), symbol_table)
 
 
@@ -86,8 +104,6 @@ def _of_result(result: xr.Dataset, genes: Genes) -> Queries:
         everything = np.ones((1, len(genes.table)), bool)
         kinds = ["marker panel"] * len(names)
         return Queries(genes, names, kinds, by_gene(panels.values > 0), everything, np.zeros(len(names), int))
-    if "brain_weights" not in result:
-        raise BrainscaleError("This result holds no gene lists. Give a result of `networks` or of `markers`.")
 
     section = result.get_index("section").get_indexer(result["slice"].values)
     kept, linked_to = result["gene_status"].values == 0, result["linked_to"].values

@@ -26,7 +26,8 @@ class EnrichmentOptions(Options):
 class EnrichStep(EnrichmentOptions, WritingStep):
     """Test networks, marker panels or gene lists for enrichment in gene sets.
 
-    QUERIES is a networks or markers result, a GMT file of gene lists, or one list of genes.
+    QUERIES is a networks or markers result, a GMT file of gene lists, one list of genes, or a table
+    with a column `gene` and one such as `cluster`.
     """
 
     command = "enrich"

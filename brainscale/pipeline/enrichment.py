@@ -7,22 +7,28 @@ import xarray as xr
 from brainscale import store
 from brainscale.atlas import open_atlas
 from brainscale.enrichment.analysis import enrich
+from brainscale.enrichment.caveats import SIGNIFICANT, caveats, chance_warning, enriched_queries
 from brainscale.enrichment.matching import GeneSets
 from brainscale.enrichment.queries import Universe
 from brainscale.enrichment.tables import enrichment_table, mapping_table, match_table
-from brainscale.errors import listing
-from brainscale.kernels.symbols import describe_dates
+from brainscale.errors import BrainscaleError, listing
 from brainscale.options.enrichment import EnrichmentOptions, EnrichStep
 from brainscale.pipeline.reports import write_report
 from brainscale.pipeline.steps import Findings, produce
-from brainscale.readers.gene_sets import read_gmt, read_orthologues, read_symbol_table
-from brainscale.readers.tables import read_gene_list
+from brainscale.readers.gene_sets import (
+    gmt_descriptions,
+    read_gene_lists,
+    read_gmt,
+    read_orthologues,
+    read_symbol_table,
+)
 from brainscale.simulate.atlas import simulated_gene_sets
 
 KIND = "enrichment"
 
 _GMT = re.compile(r"\.gmt(\.txt|\.tsv)?(\.gz)?$", re.IGNORECASE)
 _SHOWN = 10
+_LONGEST = 56
 
 
 def run(step: EnrichStep) -> Findings:
@@ -35,6 +41,7 @@ def run(step: EnrichStep) -> Findings:
             orthologues=read_orthologues(step.orthologues) if step.orthologues else None,
             **step.options(EnrichmentOptions),
         )
+        result.attrs["genes_as_descriptions"] = _genes_as_descriptions(step, result)
         store.write_dataset(result, workspace.staged / "enrichment.zarr", KIND)
         store.write_csv(enrichment_table(result), workspace.staged / "enrichment.csv")
         store.write_csv(match_table(result), workspace.staged / "matches.csv")
@@ -42,10 +49,13 @@ def run(step: EnrichStep) -> Findings:
         write_report(workspace, result, after=step.queries if _is_store(step.queries) else None)
 
     result = store.open_result(produce(step, KIND, write)).compute(scheduler="threads")
-    best = enrichment_table(result).sort_values("p", kind="stable").drop_duplicates("gene_set").head(_SHOWN)
-    enriched = (result["least_q"].values < 0.05).any(axis=0).sum()
+    best = enrichment_table(result).sort_values(["q", "p"]).drop_duplicates("gene_set").head(_SHOWN)
+    best["gene_set"] = [
+        name if len(name) <= _LONGEST else f"{name[: _LONGEST - 3]}..." for name in best["gene_set"]
+    ]
     return Findings(
-        f"{enriched:,} of {result.sizes['query']:,} queries have a set at q < 0.05: {step.output}",
+        f"{len(enriched_queries(result)):,} of {result.sizes['query']:,} queries have a set at "
+        f"q < {SIGNIFICANT}: {step.output}",
         best[["query", "gene_set", "overlap", "query_size", "set_size", "p", "q"]],
         _notes(result) + ([_renaming_note(result)] if step.symbol_table else []),
     )
@@ -60,9 +70,12 @@ def _stem(source: str) -> str:
     return _GMT.sub("", path.name) if _GMT.search(path.name) else path.stem
 
 
+def _is_gmt(source: str) -> bool:
+    return bool(_GMT.search(store.locate(source).name)) and not _is_store(source)
+
+
 def _read_lists(source: str) -> GeneSets:
-    is_gmt = _GMT.search(store.locate(source).name)
-    return read_gmt(source) if is_gmt else {_stem(source): read_gene_list(source)}
+    return read_gmt(source) if _is_gmt(source) else read_gene_lists(source, _stem(source))
 
 
 def _read_universe(source: str) -> Universe:
@@ -75,9 +88,28 @@ def _read_collections(sources: tuple[str, ...]) -> dict[str, GeneSets]:
     collections: dict[str, GeneSets] = {}
     for number, source in enumerate(dict.fromkeys(sources), 1):
         name = _stem(source)
-        sets = simulated_gene_sets(open_atlas(source)) if _is_store(source) else read_gmt(source)
-        collections[f"{name} ({number})" if name in collections else name] = sets
+        collections[f"{name} ({number})" if name in collections else name] = _read_collection(source)
     return collections
+
+
+def _read_collection(source: str) -> GeneSets:
+    if not _is_store(source):
+        return read_gmt(source)
+    if not (store.locate(source) / "zarr.json").exists():
+        raise BrainscaleError(f"{source} is a folder. Give --gene-sets a GMT file; repeat it for several.")
+    return simulated_gene_sets(open_atlas(source))
+
+
+def _genes_as_descriptions(step: EnrichStep, result: xr.Dataset) -> dict[str, list[str]]:
+    """A GMT file written without descriptions loses the first gene of each set."""
+    known = {symbol.casefold() for name in ("symbol", "current_symbol") for symbol in result[name].values}
+    files = [source for source in step.gene_sets if not _is_store(source)]
+    files += [source for source in (step.queries, step.universe) if source and _is_gmt(source)]
+    found = {
+        store.locate(source).name: [text for text in gmt_descriptions(source) if text.casefold() in known]
+        for source in files
+    }
+    return {name: genes for name, genes in found.items() if genes}
 
 
 def _renaming_note(result: xr.Dataset) -> str:
@@ -93,20 +125,10 @@ def _renaming_note(result: xr.Dataset) -> str:
 
 def _notes(result: xr.Dataset) -> list[str]:
     notes = ["This data is simulated."] if result.attrs["simulated"] else []
+    notes += filter(None, [chance_warning(result)])
     for row in match_table(result).to_dict("records"):
         notes.append(
             f"{row['collection']}: {row['sets']:,} sets, which name {row['matched']:,} of the "
             f"{row['genes']:,} genes ({row['match_rate']:.0%}). See gene_mapping.csv."
         )
-        if row["damaged"]:
-            notes.append(f"Left out of {row['collection']}: {describe_dates(row['damaged'].split(';'))}")
-    if (lists := result.attrs.get("lists")) and lists["unmatched"]:
-        notes.append(
-            f"{len(lists['unmatched']):,} of the {lists['listed']:,} genes on the lists are not in the "
-            f"universe, and were left out: {listing(lists['unmatched'])}."
-        )
-        if lists["damaged"]:
-            notes.append(f"Among them, {describe_dates(lists['damaged'])}")
-    if len(empty := result["query"].values[result["query_size"].values == 0]):
-        notes.append(f"With no gene in the universe, so nothing to test: {listing(empty)}.")
-    return notes
+    return notes + caveats(result)

@@ -1,4 +1,4 @@
-"""Collections of gene sets (GMT), and the tables that translate their gene names."""
+"""Collections of gene sets (GMT), gene lists, and the tables that translate their gene names."""
 
 from __future__ import annotations
 
@@ -9,10 +9,22 @@ import pandas as pd
 
 from brainscale.errors import BrainscaleError
 from brainscale.readers.files import Source, read_text
-from brainscale.readers.tables import column_key, integers, read_table
+from brainscale.readers.tables import (
+    GENE_COLUMN,
+    column_key,
+    integers,
+    open_sheet,
+    read_gene_list,
+    read_table,
+)
 
 _ENTREZ = ("entrez_id", "entrez_gene_id", "entrezgene", "gene_id", "ncbi_gene_id")
 _FORMER = ("former", "old", "previous", "prev", "allen", "alias", "synonym")
+# Symbols first: beside them, a column `gene` holds labels such as Gad1_479.
+_GROUPED = {
+    "symbol": ("gene_symbol", "gene", *GENE_COLUMN["gene"]),
+    "list": ("cluster", "network", "module", "group", "cell_type", "region"),
+}
 _SPECIES_SYMBOL = re.compile(r"(.+?)(?:gene)?(?:symbol|name)|(?:gene)?symbol(.+)")
 _SEVERAL = re.compile(r"[,;]|^[^ /]+( +[^ /]+){2,}$")
 _WEIGHT = re.compile(r",[\d.]+$")  # Enrichr writes members as "GFAP,1.0".
@@ -59,6 +71,24 @@ def read_gmt(source: Source) -> dict[str, list[str]]:
             "and genes, separated by tabs."
         )
     return sets
+
+
+def gmt_descriptions(source: Source) -> list[str]:
+    """The second cells of a GMT file, but for those that repeat their set's name."""
+    rows = ([_unquote(cell) for cell in line.split("\t", 2)[:2]] for line in read_text(source).split("\n"))
+    return list(dict.fromkeys(row[-1] for row in rows if row[-1] != row[0] and not row[0].startswith("#")))
+
+
+def read_gene_lists(source: Source, name: str) -> dict[str, list[str]]:
+    """One list called `name` or, from a table with a column such as `cluster`, a list for each value."""
+    genes = read_gene_list(source)
+    try:
+        open_sheet(read_text(source), str(source), _GROUPED)
+    except BrainscaleError:
+        return {name: genes}
+    table = read_table(source, _GROUPED).query("symbol != ''")
+    groups = table.groupby("list", sort=False)["symbol"]
+    return {str(label) or name: list(dict.fromkeys(symbols)) for label, symbols in groups}
 
 
 def _unquote(cell: str) -> str:

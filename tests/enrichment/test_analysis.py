@@ -6,6 +6,8 @@ from scipy import stats
 
 import brainscale
 from brainscale import BrainscaleError, enrich, enrichment_table, store
+from brainscale.enrichment.caveats import caveats, chance_warning
+from brainscale.readers.gene_sets import read_gene_lists
 
 GENES = [f"g{number}" for number in range(80)]
 
@@ -71,12 +73,41 @@ def test_marker_panels(cli, tmp_path):
         "markers",
         lambda work: store.write_dataset(markers, work.staged / "markers.zarr", "markers"),
     )
-    (tmp_path / "sets.gmt").write_text("NA\t\tG0\tG1\tG2\tG3\n")
+    (tmp_path / "sets.gmt").write_text("NA\tG9\tG0\tG1\tG2\tG3\n")
     output = cli("enrich", tmp_path / "m", "-o", tmp_path / "out", "--gene-sets", tmp_path / "sets.gmt")
     (row,) = pd.read_csv(tmp_path / "out" / "enrichment.csv", keep_default_na=False).values.tolist()
     assert row[:6] == ["'=CP", "NA", 3, 3, 4, 80]
     assert row[7] == pytest.approx(4 * 3 * 2 / (80 * 79 * 78))
     assert "nothing to test: empty" in output
+    assert "keeps for descriptions, and were left out: G9." in output
+    assert "is a folder" in cli(
+        "enrich", tmp_path / "m", "-o", tmp_path / "x", "--gene-sets", tmp_path / "m", fails=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "lists"),
+    [
+        (",p_val,Cluster,gene\nA,0,0,A\nB,0,0,B\nA.1,0,1,A\n", {"0": ["A", "B"], "1": ["A"]}),
+        ("network,gene,symbol\ns0n0,A_1,A\ns0n0,A_2,A\n,B,B\n", {"s0n0": ["A"], "mine": ["B"]}),
+        ("gene,p\nA,0\nB,0\n", {"mine": ["A", "B"]}),
+        ("A\nB\n", {"mine": ["A", "B"]}),
+    ],
+)
+def test_a_table_of_several_clusters_is_not_pooled_into_one_list(tmp_path, text, lists):
+    (tmp_path / "genes.csv").write_text(text)
+    assert read_gene_lists(tmp_path / "genes.csv", "mine") == lists
+
+
+def test_caveats_name_hits_too_weak_to_list_and_lists_that_fill_their_universe():
+    result = enrich({"weak": GENES[:1], "all": GENES}, {"pair": GENES[:2]}, universe=GENES)
+    assert (result.sizes["hit"], result["least_q"].min()) == (0, pytest.approx(2 / 80))
+    whole, unlisted = caveats(result)
+    assert "no set can be enriched: all." in whole
+    assert "too high a p to be listed: weak." in unlisted
+    assert not chance_warning(result)
+    many = enrich({str(n): GENES[n : n + 1] for n in range(40)}, {"pair": GENES[:2]}, universe=GENES)
+    assert "Up to about 2 could be enriched by chance" in chance_warning(many)
 
 
 def test_set_size_limits_change_what_is_tested():
@@ -86,6 +117,24 @@ def test_set_size_limits_change_what_is_tested():
     assert result["q"].item() == result["p"].item()
     with pytest.raises(BrainscaleError, match="No set of gene sets has"):
         enrich({"list": GENES[:8]}, sets, universe=GENES, min_set_size=50)
+
+
+@pytest.mark.parametrize(
+    ("queries", "sets", "universe", "message"),
+    [
+        (xr.Dataset({"score": 1}), {"set": GENES}, None, "holds no gene lists"),
+        (GENES[:5], {"set": GENES}, GENES, "The gene lists must map"),
+        ({"list": "g1"}, {"set": GENES}, GENES, "The gene lists must map"),
+        ({"list": ["g1", np.nan]}, {"set": GENES}, GENES, "The gene lists must map"),
+        ({"list": GENES[:5]}, "sets.gmt", GENES, "Gene sets must map"),
+        ({"list": GENES[:5]}, {}, GENES, "Gene sets must map"),
+        ({"list": GENES[:5]}, {"set": GENES}, "genes.txt", "The universe must be"),
+        ({"list": GENES[:5]}, {"set": GENES}, xr.Dataset({"score": 1}), "The universe must be"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_get_a_message(queries, sets, universe, message):
+    with pytest.raises(BrainscaleError, match=message):
+        enrich(queries, sets, universe=universe)
 
 
 def test_lists_need_a_universe():

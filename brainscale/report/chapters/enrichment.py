@@ -3,13 +3,12 @@
 import pandas as pd
 import xarray as xr
 
+from brainscale.enrichment.caveats import SIGNIFICANT, caveats, chance_warning, enriched_queries
 from brainscale.enrichment.tables import enrichment_table, match_table
 from brainscale.errors import listing
-from brainscale.kernels.symbols import describe_dates
 from brainscale.report.chapters.chapter import Chapter, Source, counted, joined, span
 from brainscale.report.charts import table
 
-_SIGNIFICANT = 0.05
 _MOST_PER_QUERY = 25
 _MOST_HITS = 25_000
 _MOST_GENES = 10
@@ -35,7 +34,7 @@ _COLUMNS = {
 
 def enrichment_chapter(source: Source) -> Chapter:
     result, options = source.result, source.options
-    hits, matches = enrichment_table(result).sort_values("p", kind="stable"), match_table(result)
+    hits, matches = enrichment_table(result).sort_values(["q", "p"]), match_table(result)
     most = min(_MOST_PER_QUERY, max(3, _MOST_HITS // result.sizes["query"]))
     shown = hits.groupby("query", sort=False).head(most)
     shown = shown.assign(genes=[listing(genes.split(";"), _MOST_GENES) for genes in shown["genes"]])
@@ -59,38 +58,23 @@ def enrichment_chapter(source: Source) -> Chapter:
             table("Enriched sets", caption, frame, forms, page=15, opens=source.origin),
             table("Collections", "How many genes each one names.", rates, {rates.columns[-1]: "count"}),
         ],
-        [*_notes(result, matches), *[cut] * (len(shown) < len(hits))],
+        [*caveats(result), *[cut] * (len(shown) < len(hits))],
         sentences=_methods(source, matches),
     )
 
 
 def _findings(result: xr.Dataset, hits: pd.DataFrame) -> list[str]:
-    enriched = (result["least_q"].values < _SIGNIFICANT).any(axis=0).sum()
-    best = hits[hits["q"] < _SIGNIFICANT].drop_duplicates("query").drop_duplicates("gene_set").head(3)
+    enriched = len(enriched_queries(result))
+    best = hits[hits["q"] < SIGNIFICANT].drop_duplicates("query").drop_duplicates("gene_set").head(3)
     total = counted(result.sizes["query"], "query", "queries")
     return [
-        f"Enriched in a set at q < {_SIGNIFICANT}: {enriched:,} of {total}.",
+        f"Enriched in a set at q < {SIGNIFICANT}: {enriched:,} of {total}. {chance_warning(result)}".strip(),
         *(
             f"{hit['query']} holds {hit['overlap']:,} of the {hit['set_size']:,} genes of {hit['gene_set']} "
             f"({'q = ' + format(hit['q'], '.2g') if hit['q'] else 'q < 1e-300'})."
             for hit in best.to_dict("records")
         ),
     ]
-
-
-def _notes(result: xr.Dataset, matches: pd.DataFrame) -> list[str]:
-    notes = [
-        f"In {name}: {describe_dates(damaged.split(';'))}"
-        for name, damaged in zip(matches["collection"], matches["damaged"], strict=True)
-        if damaged
-    ]
-    if unmatched := result.attrs.get("lists", {}).get("unmatched"):
-        notes.append(
-            f"{counted(len(unmatched), 'listed gene')}, not in the universe: {listing(unmatched, 5)}."
-        )
-    if len(empty := result["query"].values[result["query_size"].values == 0]):
-        notes.append(f"{counted(len(empty), 'query', 'queries')} with no gene to test: {listing(empty, 5)}.")
-    return notes
 
 
 def _methods(source: Source, matches: pd.DataFrame) -> list[str]:
