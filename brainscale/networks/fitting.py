@@ -13,7 +13,7 @@ from brainscale.networks.preprocess import KEPT, Prepared
 _LEAST_VOXELS = 10
 _LEAST_GENES = 4
 _USUAL_RATIO = 100
-_USUAL_LEAST_ATOMS = 10
+USUAL_LEAST_ATOMS = 10
 
 CRITERIA = ("objective", "error", "density", "anatomy_mi")
 
@@ -29,7 +29,7 @@ class Setting(NamedTuple):
             return self.atoms
         count = round(genes / (self.ratio or _USUAL_RATIO))
         if self.ratio is None:
-            count = max(count, min(_USUAL_LEAST_ATOMS, genes // 2))
+            count = max(count, min(USUAL_LEAST_ATOMS, genes // 2))
         return max(2, min(count, voxels))
 
     def problem(self, genes: int, voxels: int) -> str:
@@ -114,7 +114,8 @@ def _stabilities(atoms: np.ndarray, weights: np.ndarray, others: Sequence[Fit]) 
         own, matched = linear_sum_assignment(similarity, maximize=True)
         of_genes = np.sum(unit_rows(weights) * unit_rows(other.codes.T[matched]), axis=1)
         cosines.append([similarity[own, matched], of_genes])
-    return np.minimum(np.mean(cosines, axis=0), 1)
+    # In float32, a map that came back exactly has a cosine a hair to either side of 1.
+    return np.minimum(np.mean(cosines, axis=0).round(5), 1)
 
 
 def anatomy_score(atoms: np.ndarray, region_id: np.ndarray) -> float:

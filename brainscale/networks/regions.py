@@ -33,7 +33,7 @@ def region_profiles(networks: xr.Dataset) -> dict[str, Any]:
             share[rows] = energy @ inside / np.maximum(energy.sum(axis=1, keepdims=True), 1e-30)
             strongest = atoms.argmax(axis=0) == np.arange(len(rows))[:, None]
             cover[rows] = strongest @ inside / np.maximum(inside.sum(axis=0), 1)
-    return declare(NETWORKS, region_share=share, region_cover=cover)
+    return declare(NETWORKS, region_share=np.minimum(share, 1), region_cover=cover)
 
 
 def main_regions(networks: xr.Dataset, most: int = 3, *, brain_wide: bool = False) -> list[list[str]]:

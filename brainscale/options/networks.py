@@ -13,7 +13,9 @@ Ratio = Annotated[float, Field(ge=1)]
 class LearningOptions(Options):
     """What one setting and a grid of settings share."""
 
-    slices: CommaList[Annotated[int, Field(ge=0)]] = Field((), description="Slices, from 0.  [default: all]")
+    slices: CommaList[Annotated[int, Field(ge=0)]] = Field(
+        (), description="Slices, from 0, such as 27,38.  [default: all]"
+    )
     form: Literal["constraint", "penalty"] = Field(
         "constraint", description="Whether the sparsity bounds each gene's summed weights, or is their price."
     )

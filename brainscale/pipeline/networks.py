@@ -14,6 +14,7 @@ from brainscale.atlas import Grid, nifti_bytes, open_atlas
 from brainscale.errors import listing
 from brainscale.networks import tables
 from brainscale.networks.analysis import find_networks
+from brainscale.networks.caveats import grid_caveats, network_caveats
 from brainscale.networks.graph import group_problems
 from brainscale.networks.grid_search import grid_table, search_network_settings
 from brainscale.networks.linking import network_map
@@ -65,7 +66,11 @@ def run_grid(step: NetworkGridStep) -> Findings:
         f"Recommended: --sparsity {grid.recommended_sparsity:g} --ratio {grid.recommended_ratio:g}. "
         f"All settings: {step.output}",
         grid_table(grid).drop(columns="objective").sort_values("score", ascending=False, kind="stable"),
-        [grid.attrs["rule"], *_common_notes(grid, grid["problem"].to_series().to_dict())],
+        [
+            grid.attrs["rule"],
+            *grid_caveats(grid),
+            *_common_notes(grid, grid["problem"].to_series().to_dict()),
+        ],
     )
 
 
@@ -105,12 +110,13 @@ def _notes(networks: xr.Dataset) -> list[str]:
     notes = _common_notes(networks, tables.slice_problems(networks))
     status = networks["gene_status"].values[networks["networks"].values > 0]
     counts = [
-        f"{np.any(status == code, axis=0).sum():,} as {GENE_STATUS[code]}"
+        f"{np.median((status == code).sum(axis=1)):,.0f} as {GENE_STATUS[code]}"
         for code in (MISSING, LOW_VARIANCE, RARE)
         if (status == code).any()
     ]
     if counts:
-        notes.append(f"Genes left out of one slice or more (see dropped.csv): {', '.join(counts)}.")
+        where = " of the median slice" * (len(status) > 1)
+        notes.append(f"Genes left out{where} (see dropped.csv): {', '.join(counts)}.")
     if len(never := networks["gene"].values[(status == MISSING).all(axis=0)]):
         notes.append(f"Left out of every slice as {GENE_STATUS[MISSING]}: {listing(never)}.")
     if isolated := int(networks["isolated"].sum()):
@@ -119,7 +125,7 @@ def _notes(networks: xr.Dataset) -> list[str]:
         notes.append(
             "The sections are not aligned with each other, so networks were linked by their genes alone."
         )
-    return notes
+    return notes + network_caveats(networks)
 
 
 def _common_notes(result: xr.Dataset, problems: dict[int, str]) -> list[str]:

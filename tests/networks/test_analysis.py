@@ -9,6 +9,7 @@ import brainscale
 from brainscale import BrainscaleError, Grid, Ontology, find_networks, link_networks, network_map
 from brainscale.kernels.dictionary import unit_rows
 from brainscale.networks import graph, tables
+from brainscale.networks.caveats import grid_caveats, network_caveats
 from brainscale.networks.fitting import Setting
 from brainscale.networks.grid_search import overall_score
 from brainscale.store import Checkpoints, locate
@@ -246,3 +247,31 @@ def test_the_rule_scales_criteria_and_ignores_undefined_ones_and_noise():
     criteria["stability"] = [0.990, 0.990, 0.992]
     grid = xr.Dataset({name: (("slice", "sparsity"), [values]) for name, values in criteria.items()})
     assert overall_score(grid) == pytest.approx(np.array([0 + 1 + 0.9, 0.75 + 0.75 + 0.9, 1 + 0 + 1]) / 3)
+
+
+def test_a_network_that_is_one_spot_gets_a_warning():
+    values = 1 + np.random.default_rng(0).random((64, 8, 1))
+    values[5, :3] = 40
+    position = np.stack([np.full(64, np.nan), *np.divmod(np.arange(64), 8)], axis=-1)[:, None]
+    spots = brainscale.places_atlas(values, list("abcdefgh"), position=position)
+    (note,) = network_caveats(brainscale.find_networks(spots, atoms=2, restarts=1))
+    assert note.startswith("One spot holds over 25% of the map's energy in 1 of 2 networks")
+    assert note.endswith(": s0n1.")
+
+
+def test_weights_that_are_not_sparse_get_a_warning(atlas, networks):
+    dense = brainscale.find_networks(atlas, slices=[12], sparsity=5, restarts=1)
+    assert "Lower --sparsity" in " ".join(network_caveats(dense))
+    assert "--sparsity" not in " ".join(network_caveats(networks))
+
+
+def test_a_grid_says_when_it_should_be_wider():
+    grid = xr.Dataset(
+        {"networks": (("slice", "sparsity", "ratio"), [[[7, 3]] * 3])},
+        {"sparsity": [0.2, 0.5, 0.9], "ratio": [25.0, 50.0]},
+        {"recommended_sparsity": 0.5, "recommended_ratio": 25.0},
+    )
+    few, edge = grid_caveats(grid)
+    assert "more than 7 networks" in few
+    assert "ratio is the lowest tried" in edge
+    assert grid_caveats(grid.assign(networks=2 * grid["networks"])) == [edge]

@@ -1,5 +1,6 @@
 """The chapter of a grid search over network settings."""
 
+from brainscale.networks.caveats import grid_caveats
 from brainscale.networks.graph import group_problems
 from brainscale.networks.grid_search import grid_table
 from brainscale.report.chapters.chapter import Chapter, Source, counted, joined
@@ -46,7 +47,8 @@ def grid_chapter(source: Source) -> Chapter:
         f"{counted(len(settings), 'setting')} on {counted(list(problems.values()).count(''), 'slice')}",
         [
             f"Recommended: a sparsity of {sparsity:g} and {ratio:g} genes per network.",
-            f"That gives {figures}.",
+            f"That gives {best['networks']:.3g} networks a slice, with {figures}.",
+            *grid_caveats(grid),
         ],
         [
             Plate("Criteria", "Means over the slices. The recommended setting is ringed.", charts),

@@ -11,6 +11,7 @@ import xarray as xr
 from brainscale.atlas import Ontology, foreground
 from brainscale.errors import listing
 from brainscale.networks import tables
+from brainscale.networks.caveats import network_caveats
 from brainscale.networks.graph import group_problems
 from brainscale.networks.preprocess import GENE_STATUS, KEPT, LOW_VARIANCE, MISSING, MOST_MISSING, RARE
 from brainscale.networks.regions import main_regions
@@ -48,7 +49,7 @@ def networks_chapter(source: Source) -> Chapter:
         "Coexpression networks",
         f"{counted(len(own), 'network')} in {counted(len(slices), 'slice')}, "
         f"{counted(result.sizes['gene'], 'gene')}",
-        _findings(own, wide, slices),
+        [*_findings(own, wide, slices, result.attrs["options"]), *network_caveats(result)],
         blocks,
         [*_notes(result), *cut],
         _left_out(result),
@@ -74,12 +75,14 @@ def _network_table(result: xr.Dataset, members: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(
         Network=frame.index,
         Regions=["; ".join(names) for names in regions],
-        Genes=by_network.size().reindex(frame.index, fill_value=0),
+        Genes=by_network["symbol"].nunique().reindex(frame.index, fill_value=0),
         **{"Top genes": top.reindex(frame.index, fill_value="")},
     ).astype(dict.fromkeys(wide.columns.drop("Coherence") if len(wide) else (), "Int64"))
 
 
-def _findings(own: pd.DataFrame, wide: pd.DataFrame, slices: pd.DataFrame) -> list[str]:
+def _findings(
+    own: pd.DataFrame, wide: pd.DataFrame, slices: pd.DataFrame, options: Mapping[str, Any]
+) -> list[str]:
     def described(network: pd.Series) -> str:
         where = f", mainly in {network['Regions']}" if network["Regions"] else ""
         return f"{network['Network']}{where}, led by {network['Top genes']}"
@@ -99,7 +102,10 @@ def _findings(own: pd.DataFrame, wide: pd.DataFrame, slices: pd.DataFrame) -> li
     else:
         findings.append(f"The largest is {described(own.loc[own['Genes'].idxmax()])}.")
     typical = " in the median slice" * (len(slices) > 1)
-    findings.append(f"The networks explain {1 - slices['error'].median():.0%} of the signal{typical}.")
+    # Weights that sum to λ rebuild that much of a gene's length at most, however good the maps.
+    is_capped = options["form"] == "constraint" and options["sparsity"] < 1
+    cap = f"; λ = {options['sparsity']:g} allows {1 - (1 - options['sparsity']) ** 2:.0%} at most" * is_capped
+    findings.append(f"The networks explain {1 - slices['error'].median():.0%} of the signal{typical}{cap}.")
     if slices["anatomy_mi"].notna().any():
         findings.append(
             f"Their agreement with the annotation is {slices['anatomy_mi'].median():.2f}{typical}, by "
@@ -201,7 +207,8 @@ def _notes(result: xr.Dataset) -> list[str]:
     notes = [f"Not used: {group_problems(problems)}."] if (problems := tables.slice_problems(result)) else []
     for code in (MISSING, LOW_VARIANCE, RARE):
         if len(genes := result["gene"].values[(status == code).any(axis=0)]):
-            where = " in one slice or more" * (len(status) > 1)
+            usual = np.median((status == code).sum(axis=1))
+            where = f" in one slice or more ({usual:,.0f} in the median slice)" * (len(status) > 1)
             notes.append(f"{counted(len(genes), 'gene')}{where}, {GENE_STATUS[code]}: {listing(genes, 5)}.")
     if patchy := (result["voxel_status"].values[:, used] == MISSING).sum():
         notes.append(f"{counted(patchy, noun)}, missing in over {MOST_MISSING:.0%} of genes. They are grey.")
