@@ -16,6 +16,8 @@ from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.schema import Variable, declare
 
 KIND = "synapse cubes"
+UNCLASSIFIED = "candidate"
+"""The label of a candidate that no model has classified."""
 ZYX = ("z", "y", "x")
 CUBES = {
     "cubes": Variable(("synapse", "channel", *ZYX), "Brightness; NaN past the edge of the volume"),

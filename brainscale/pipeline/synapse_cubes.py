@@ -41,7 +41,10 @@ def write_result(
 ) -> None:
     """Write NAME.zarr, the report, the tables, and the lists of cubes to review and of rows left out."""
     store.write_dataset(result, workspace.staged / f"{name}.zarr", workspace.provenance["kind"])
-    lists = {prefix: prefixed_table(result, f"{prefix}_") for prefix in ("review", "left_out")}
+    lists = {prefix: prefixed_table(result, f"{prefix}_").round(4) for prefix in ("review", "left_out")}
+    if "position" in result and len(review := lists["review"]):
+        rows = pd.Index(result["synapse"].values.astype(str)).get_indexer(review["id"])
+        review[list(images.ZYX)] = result["position"].values[rows]
     for stem, table in {**tables, **{stem: table for stem, table in lists.items() if len(table)}}.items():
         store.write_csv(table, workspace.staged / f"{stem}.csv")
     write_report(workspace, result)
@@ -52,7 +55,8 @@ def notes_of(result: xr.Dataset, listed_in: str = "left_out.csv") -> list[str]:
     if result.sizes.get("left_out"):
         reasons = pd.Series(result["left_out_reason"].values).value_counts()
         notes += [
-            f"{count:,} left out because {reason}: see {listed_in}." for reason, count in reasons.items()
+            f"{count:,} left out{', each' * (count > 1)} because {reason}: see {listed_in}."
+            for reason, count in reasons.items()
         ]
     return [*notes, "The images are simulated."] if result.attrs.get("simulated") else notes
 

@@ -24,6 +24,9 @@ _CLASS_COLUMNS = {
     "density": "per_um3",
     "density_low": "per_um3_low",
     "density_high": "per_um3_high",
+    "inner_density": "inner_per_um3",
+    "inner_density_low": "inner_low",
+    "inner_density_high": "inner_high",
 }
 
 
@@ -53,10 +56,13 @@ def run_detect(step: DetectStep) -> Findings:
         write_result(workspace, "detections", result, tables)
 
     result = store.open_result(produce(step, "synapse detections", write))
+    shape = " x ".join(map(str, result.attrs["volume_shape"]))
+    voxel = " x ".join(f"{size:g}" for size in result.attrs["voxel_nm"])
     headline = (
         f"Found {result.sizes['synapse']:,} candidates in {' and '.join(result.attrs['thresholds'])}, "
         f"{result.attrs['threshold_sd']:g} standard deviations above the mean, "
-        f"in {result.attrs['volume_um3']:,.1f} cubic micrometres. Wrote {step.output}"
+        f"in {result.attrs['volume_um3']:,.1f} cubic micrometres ({shape} voxels of {voxel} nm). "
+        f"Wrote {step.output}"
     )
     return Findings(headline, _class_table(result), notes_of(result))
 

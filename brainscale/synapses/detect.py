@@ -7,22 +7,29 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import gamma
 
 from brainscale.cluster import compute
 from brainscale.errors import BrainscaleError, listing
-from brainscale.images import ZYX, channel_indices, channels_of, cut_cubes, read_region, tile_order
+from brainscale.images import (
+    UNCLASSIFIED,
+    ZYX,
+    channel_indices,
+    channels_of,
+    cut_cubes,
+    read_region,
+    tile_order,
+)
 from brainscale.kernels.synapse_peaks import local_maxima, smooth, smoothing_radius
 from brainscale.options.synapses import SMOOTHING_NM, DetectionOptions, PredictionOptions
 from brainscale.schema import declare
 from brainscale.store import Checkpoints
 from brainscale.synapses.adapt import match_channels, reach_in_voxels
+from brainscale.synapses.densities import with_densities
 from brainscale.synapses.predict import predict_synapses
 from brainscale.synapses.proteins import scaffold_channels
 from brainscale.synapses.train import SynapseModel
 from brainscale.synapses.variables import DETECTIONS
 
-UNCLASSIFIED = "candidate"
 _MOST_BLOCKS = 200_000
 _USUAL_THRESHOLD, _LEAST_THRESHOLD = 3.0, 1.0
 
@@ -87,31 +94,26 @@ def detect_synapses(
         result = xr.Dataset(
             declare(DETECTIONS, label=labels, position=positions[order], count=[len(order)]),
             {"synapse": np.arange(1, len(order) + 1), "class": [UNCLASSIFIED], "axis": list(ZYX)},
-            volume.attrs | {"notes": []},
+            {"notes": []} | volume.attrs,
         )
-    volume_um3 = float(sums[0].sum(axis=1).max() * voxel_nm.prod() / 1e9)
-    count = result["count"].values
-    variables = declare(
-        DETECTIONS,
-        peak=peak[order],
-        found_in=names[channel[order]],
-        density=count / volume_um3,
-        density_low=np.nan_to_num(gamma.ppf(0.025, count)) / volume_um3,
-        density_high=gamma.ppf(0.975, count + 1) / volume_um3,
-    )
+    variables = declare(DETECTIONS, peak=peak[order], found_in=names[channel[order]])
     notes = [
         f"Sections {listing(blank)} (from 0) of {name} are blank. They count as volume, which lowers the "
         "density."
         for name, lit in zip(names, sums[3], strict=True)
         if len(blank := np.flatnonzero((lit == 0) & (sums[0].max(axis=0) > 0)))
     ]
-    return result.assign(variables).assign_attrs(
-        volume_um3=volume_um3,
+    if model and not model.dim_peaks:
+        notes.append("The model has no non-synapse class, so false candidates count as synapses too.")
+    result = result.assign(variables).assign_attrs(
         volume_shape=list(volume.shape[1:]),
         threshold_sd=threshold,
         thresholds=dict(zip(names, (mean + threshold * spread).tolist(), strict=True)),
         notes=[*result.attrs["notes"], *notes],
     )
+    # An end section draws in the maxima that lie this near it.
+    guard = int(np.ceil(max(settings.separation_nm, 2 * settings.smoothing_nm) / voxel_nm[0]))
+    return with_densities(result, sums[0].max(axis=0) * voxel_nm.prod() / 1e9, guard)
 
 
 def _search_channels(

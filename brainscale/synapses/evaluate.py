@@ -79,7 +79,7 @@ def evaluate_synapses(
     result = result.assign_coords(main_model=main).assign_attrs(
         centre=overview["centre"].tolist(),
         validation=_describe_folds(data, folds),
-        notes=_notes(data, settings),
+        notes=[*cubes.attrs.get("notes", ()), *_notes(data, settings, result, main[0])],
     )
     if points:
         result = result.assign(
@@ -198,7 +198,7 @@ def _describe_folds(data: Labelled, folds: np.ndarray) -> str:
     return f"{count} folds{whole}" + (f", mean of {len(folds)} shuffles" if len(folds) > 1 else "")
 
 
-def _notes(data: Labelled, settings: EvaluationOptions) -> list[str]:
+def _notes(data: Labelled, settings: EvaluationOptions, scored: xr.Dataset, main: str) -> list[str]:
     counts, layout = np.bincount(data.codes), data.layout
     notes = [
         f"Always answering '{data.classes[counts.argmax()]}' has an accuracy of "
@@ -206,6 +206,11 @@ def _notes(data: Labelled, settings: EvaluationOptions) -> list[str]:
     ]
     if settings.shuffle_labels:
         notes.append("The labels were shuffled: these scores show chance.")
+    elif scored["score_low"].sel(model=main, metric="balanced_accuracy") <= 1 / len(counts):
+        notes.append(
+            f"The model {main} is not clearly better than chance. Check that each label belongs to its cube: "
+            "an array's cubes count from 1, and positions from 0."
+        )
     if data.non_synapse is None:
         notes.append(
             "No class is known to be non-synapses, so there is no auc_synapse. Name it with --non-synapse."

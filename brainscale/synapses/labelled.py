@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
 
@@ -37,6 +38,7 @@ class Labelled:
         if "label" not in cubes:
             raise BrainscaleError("The cubes have no labels. Pass --labels, a CSV with a `label` column.")
         cubes = keep_cubes(cubes, cubes["label"].values != "", "it has no label")
+        _refuse_twins(cubes)
         if cubes["cubes"].nbytes > worker_memory() / 4:
             raise BrainscaleError(
                 f"The labelled cubes take {cubes['cubes'].nbytes / 1e9:.1f} GB, over a quarter of a worker's "
@@ -72,6 +74,19 @@ def class_index(name: str, classes: Sequence[str], option: str) -> int:
             f"{option} names {name!r}, but the classes are {listing(classes)}.{suggest(name, classes)}"
         )
     return folded.index(name.casefold())
+
+
+def _refuse_twins(cubes: xr.Dataset) -> None:
+    """A cube that is labelled twice would be tested on its own copy."""
+    if "position" not in cubes:
+        return
+    places = pd.DataFrame(cubes["position"].values, cubes["synapse"].values)
+    places["specimen"] = cubes["specimen"].values if "specimen" in cubes else ""
+    if len(twins := places[places.duplicated(keep=False)].sort_values(list(places))):
+        raise BrainscaleError(
+            f"The labelled cubes {listing(twins.index)} repeat a position, which would flatter the scores. "
+            "Keep one row for each position."
+        )
 
 
 def _specimen_numbers(cubes: xr.Dataset) -> np.ndarray | None:

@@ -7,11 +7,12 @@ import math
 import re
 import zipfile
 import zlib
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
+from upath import UPath
 
 from brainscale import store
 from brainscale.errors import BrainscaleError
@@ -70,7 +71,7 @@ def load_model(location: store.Location) -> SynapseModel:
         if not (path := path / FILE_NAME).exists():
             raise BrainscaleError(f"{location} holds '{kind}', not a model. Run `brainscale synapses train`.")
     try:
-        with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
+        with path.open("rb") as stream, zipfile.ZipFile(_seekable(path, stream)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > _LARGEST_BYTES:
                 raise ValueError("it expands to over 1 GiB")
             arrays = {
@@ -139,3 +140,8 @@ def _decode(value: Any, arrays: dict[str, Any]) -> Any:
             raise ValueError(f"it sets {name!r}")
         setattr(built, name, _decode(item, arrays))
     return built
+
+
+def _seekable(path: UPath, stream: IO[bytes]) -> IO[bytes]:
+    """Not every web server lets a reader seek."""
+    return stream if store.is_local(path) else io.BytesIO(stream.read(_LARGEST_BYTES))

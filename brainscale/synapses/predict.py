@@ -1,5 +1,6 @@
 """Classify any number of cubes, a chunk at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import dask
@@ -23,6 +24,8 @@ from brainscale.synapses.variables import PREDICTIONS
 
 _SAMPLE_RUNS = 4
 _SAMPLE_RUN_LENGTH = 128
+_MOST_UNUSUAL = 0.05
+_MOST_COUNT_GAP = 0.25
 
 
 def predict_synapses(
@@ -63,7 +66,11 @@ def predict_synapses(
         model=model.name,
         centre=[part.start + at for part, at in zip(adapter.crop, adapter.layout.centre or (), strict=True)],
         gains=dict(zip(channels, adapter.gains.tolist(), strict=True)),
-        notes=_notes(model, layout, found["novelty"], surprises, settings),
+        notes=[
+            *cubes.attrs.get("notes", ()),
+            *_notes(model, layout, found["novelty"], surprises, settings),
+            *_count_notes(model.classes, **totals),
+        ],
     )
 
 
@@ -124,5 +131,21 @@ def _notes(
         )
         notes.append(f"Stains that look failed ({remedy}): {listing(counts)} cubes.")
     if unusual := int((novelty > 1).sum()):
-        notes.append(f"{unusual:,} cubes ({unusual / len(novelty):.1%}) are unlike any training cube.")
+        share = unusual / len(novelty)
+        advice = " The model may not suit these images: label some of them, and train on those."
+        notes.append(
+            f"{unusual:,} cubes ({share:.1%}) are unlike any training cube.{advice * (share > _MOST_UNUSUAL)}"
+        )
     return notes
+
+
+def _count_notes(classes: Sequence[str], count: np.ndarray, expected_count: np.ndarray) -> list[str]:
+    """A class that is often a close second is undercounted, by more than any counting error."""
+    larger = np.maximum(count, expected_count)
+    is_far = np.abs(count - expected_count) > np.maximum(_MOST_COUNT_GAP * larger, 2 * np.sqrt(larger))
+    gaps = [
+        f"{expected_count[i]:,.0f} {classes[i]}, not {count[i]:,}" for i in np.flatnonzero(is_far).tolist()
+    ]
+    if not gaps:
+        return []
+    return [f"Many cubes are uncertain, and so are the counts: summed probabilities give {'; '.join(gaps)}."]

@@ -73,7 +73,7 @@ def cluster_synapses(
     silhouette, null = (np.array([trial[key] for trial in trials]) for key in ("silhouette", "null"))
     supported = (weakest >= STABLE) & (silhouette > null)
     best = trials[int(np.where(supported, silhouette - null, -np.inf).argmax())]
-    notes = []
+    notes = list(cubes.attrs.get("notes", ()))
     if not supported.any() and settings.clusters:
         notes.append(
             f"These {settings.clusters} subtypes are unstable, or no clearer than in data without any."

@@ -64,6 +64,9 @@ DETECTIONS = PREDICTIONS | {
     "density": Variable(("class",), "Count per cubic micrometre"),
     "density_low": Variable(("class",), "Lower end of its 95% Poisson interval"),
     "density_high": Variable(("class",), "Upper end"),
+    "inner_density": Variable(("class",), "The same without the sections at the top and bottom, or NaN"),
+    "inner_density_low": Variable(("class",), "Lower end of its 95% Poisson interval"),
+    "inner_density_high": Variable(("class",), "Upper end"),
 }
 
 SUBTYPES = (

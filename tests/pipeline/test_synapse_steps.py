@@ -77,6 +77,8 @@ def test_candidates_can_be_imported_and_classified_again(study, cli, tmp_path):
     cli("synapses", "predict", store, "--model", folder / "train", "-o", tmp_path / "again")
     first, again = (brainscale.open_result(path) for path in (folder / "detect", tmp_path / "again"))
     np.testing.assert_allclose(again["probability"], first["probability"], atol=1e-6)
+    review, found = (pd.read_csv(path, index_col="id") for path in (folder / "detect/review.csv", candidates))
+    assert review[["z", "y", "x"]].equals(found.loc[review.index, ["z", "y", "x"]])
     densities = pd.read_csv(folder / "detect" / "densities.csv")
     np.testing.assert_allclose(densities["per_um3"], densities["count"] / (24 * 48 * 48 * 0.0007))
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -142,3 +144,24 @@ def test_real_sections_give_candidates_as_they_lie(real_data):
     result = detect_synapses(volume)
     assert 0.5 < result["density"].item() < 2
     xr.testing.assert_identical(detect_synapses(volume, block=(5, 300, 200)), result)
+
+
+def test_guard_zones_remove_the_excess_of_a_thin_stack():
+    data, rng = np.zeros((24, 220, 220), np.float32), np.random.default_rng(0)
+    data[*rng.integers(0, data.shape, (500, 3)).T] = 1
+    tissue = make_volume(ndimage.gaussian_filter(data, (1.2, 1, 1))[None], ["PSD95"], VOXEL)
+    z = detect_synapses(tissue)["position"].values[:, 0]
+    thin = detect_synapses(tissue.isel(z=slice(7, 17)))
+    section_um3 = 220 * 220 * 0.0007
+    assert thin["density"].item() > 1.15 * np.isin(z, range(7, 17)).sum() / (10 * section_um3)
+    inner = np.isin(z, range(10, 14)).sum() / (4 * section_um3)
+    assert thin["inner_density"].item() == pytest.approx(inner, rel=0.04)
+    assert "sections 3 to 6" in thin.attrs["notes"][0]
+    thinnest = detect_synapses(tissue.isel(z=slice(7, 9)))
+    assert np.isnan(thinnest["inner_density"].item())
+    assert "7 sections are needed" in thinnest.attrs["notes"][0]
+
+
+def test_a_model_that_cannot_reject_a_candidate_says_so(planted, model):
+    result = detect_synapses(planted[0], replace(model, dim_peaks=()), brightness="keep", review=0)
+    assert "false candidates count as synapses" in " ".join(result.attrs["notes"])

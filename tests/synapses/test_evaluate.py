@@ -144,3 +144,18 @@ def test_every_model_falls_to_chance_with_shuffled_labels(smith):
     assert score["accuracy"].max() < 0.55
     assert score["balanced_accuracy"].max() < 0.43
     assert (score[["auc_synapse", "auc_type"]] - 0.5).abs().max().max() < 0.18
+
+
+def test_misplaced_labels_are_suspected_and_notes_on_the_images_kept(cubes):
+    noted, quick = cubes.assign_attrs(notes=["A remark."]), QUICK | {"model": "baseline"}
+    shifted = evaluate_synapses(relabelled(noted, np.roll(cubes["label"].values, 1)), **quick)
+    assert shifted.attrs["notes"][0] == "A remark."
+    assert "not clearly better than chance" in " ".join(shifted.attrs["notes"])
+    assert "chance" not in " ".join(evaluate_synapses(cubes, **quick).attrs["notes"])
+
+
+def test_a_position_that_is_labelled_twice_is_refused(cubes):
+    positions = np.arange(360).reshape(120, 3)
+    positions[50] = positions[2]
+    with pytest.raises(BrainscaleError, match="cubes 3, 51 repeat a position"):
+        evaluate_synapses(cubes.assign(position=(("synapse", "axis"), positions)), **QUICK)

@@ -1,11 +1,15 @@
 import json
+import re
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import dask.array as da
 import numpy as np
 import pytest
 
 import brainscale
-from brainscale import BrainscaleError, load_model, make_cubes, predict_synapses, save_model
+from brainscale import BrainscaleError, load_model, make_cubes, predict_synapses, read_cubes, save_model
 from brainscale.store import Checkpoints, locate
 
 
@@ -170,3 +174,38 @@ def test_a_damaged_model_is_refused_and_nothing_in_it_runs(model, tmp_path, dama
     with pytest.raises(BrainscaleError, match="version 99" if damage == "version" else "damaged"):
         load_model(path)
     assert not mark.exists()
+
+
+def test_counts_of_uncertain_cubes_and_unfamiliar_images_are_doubted(unseen, model):
+    assert "uncertain" not in " ".join(predict_synapses(unseen, model).attrs["notes"])
+    blend = unseen["cubes"].values.astype(np.float32)
+    blend = sum(np.roll(blend, shift, axis=0) for shift in range(8)) / 4
+    result = predict_synapses(unseen.assign(cubes=(unseen["cubes"].dims, blend)), model, brightness="keep")
+    assert "summed probabilities give" in " ".join(result.attrs["notes"])
+    bright = predict_synapses(unseen.assign(cubes=unseen["cubes"] * 5.0), model, brightness="keep")
+    assert "may not suit these images" in " ".join(bright.attrs["notes"])
+
+
+def test_a_model_and_cubes_can_be_read_from_signed_urls(unseen, model, tmp_path):
+    class Ranges(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            content = (tmp_path / self.path.partition("?")[0][1:]).read_bytes()
+            span = re.findall(r"\d+", self.headers.get("Range", "")) if "cubes" in self.path else []
+            content = content[int(span[0]) : int(span[1]) + 1] if span else content
+            self.send_response(206 if span else 200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+    few = unseen.isel(synapse=slice(20))
+    np.savez(tmp_path / "cubes.npz", few["cubes"], channels=list(few["channel"].values))
+    save_model(model, tmp_path / "model.npz")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{{}}.npz?token=a"
+        try:
+            assert load_model(url.format("model")).classes == model.classes
+            cubes = read_cubes(url.format("cubes"), voxel_nm=few.attrs["voxel_nm"])
+            np.testing.assert_array_equal(cubes["cubes"], few["cubes"])
+        finally:
+            server.shutdown()

@@ -70,8 +70,8 @@ def describe(array: StoredArray, options: ImageOptions) -> tuple[tuple[str, ...]
         raise BrainscaleError(f"{array.name} does not give {', nor '.join(needs)}.")
 
     known = [name_key(name) for name in own] if len(own) == count else []
-    is_renaming = len(given) == count and all(
-        name_key(name) == key or name_key(name) not in known for name, key in zip(given, known, strict=False)
+    is_renaming = len(given) == count and not any(
+        _means_another(name_key(name), key, known) for name, key in zip(given, known, strict=False)
     )
     if given and known and not is_renaming:
         return own, channel_indices(given, own, "--channels"), voxel_nm
@@ -82,6 +82,30 @@ def describe(array: StoredArray, options: ImageOptions) -> tuple[tuple[str, ...]
             "Name each one with --channels, or correct the order of the axes with --axes."
         )
     return names, list(range(count)), voxel_nm
+
+
+def remarks(array: StoredArray, options: ImageOptions, names: Sequence[str]) -> list[str]:
+    """Where the options overrule the file or look mistyped, which no later figure would show."""
+    notes = []
+    pairs = zip(array.channels, names, strict=False)
+    if renamed := [f"{old} to {new}" for old, new in pairs if name_key(old) != name_key(new)]:
+        notes.append(f"--channels renamed {listing(renamed, 20)}.")
+    if options.voxel_nm:
+        z, y, x = options.voxel_nm
+        if array.voxel_nm and not np.allclose(options.voxel_nm, array.voxel_nm, rtol=0.01):
+            own = ",".join(f"{size:g}" for size in array.voxel_nm)
+            notes.append(f"--voxel-nm {z:g},{y:g},{x:g} replaced the file's own {own}.")
+        elif z == y != x and not array.voxel_nm:
+            notes.append(f"--voxel-nm is read as z,y,x. If sections are {x:g} nm, give {x:g},{y:g},{z:g}.")
+    return notes
+
+
+def _means_another(name: str, own: str, known: Sequence[str]) -> bool:
+    """Whether a name in the place of `own` is another channel's, in full or shortened as PSD is."""
+    if name in known:
+        return name != own
+    alike = [key for key in known if min(len(name), len(key)) >= 3 and (name in key or key in name)]
+    return bool(alike) and own not in alike
 
 
 def lazily_indexed(array: StoredArray) -> Any:

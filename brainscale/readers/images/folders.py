@@ -35,8 +35,10 @@ def _tiff_files(folder: UPath) -> list[str]:
         if name.lower().endswith(SUFFIXES) and not re.search(r"(^|/)(\.|__MACOSX)", name)
     ]
     if not names:
-        raise BrainscaleError(f"{folder} holds no TIFF files and is not a Zarr store. Check the path.")
-    return sorted(names, key=_natural)
+        raise BrainscaleError(
+            f"{folder} holds no TIFF files and is not a Zarr store. If it holds the file, name that."
+        )
+    return sorted(names, key=natural)
 
 
 def stem(name: str) -> str:
@@ -123,7 +125,7 @@ def _readings(names: list[str], patterns: Sequence[str]) -> Iterator[Places]:
 
 def _grid(places: Places) -> tuple[list[str], range]:
     sections = [section for _, section in places]
-    return sorted({channel for channel, _ in places}, key=_natural), range(min(sections), max(sections) + 1)
+    return sorted({channel for channel, _ in places}, key=natural), range(min(sections), max(sections) + 1)
 
 
 def _gaps(places: Places) -> Iterator[tuple[str, int]]:
@@ -138,7 +140,7 @@ def _without_shared_parts(names: Sequence[str]) -> tuple[str, ...]:
         all("/" in name for name in names)
         and len(folders := {n.split("/")[0] for n in names}) == len(names) > 1
     ):
-        return tuple(sorted(folders, key=_natural))
+        return tuple(sorted(folders, key=natural))
     words = [re.split(r"[_ /]+", name) for name in names]
     if len(names) == 1:
         return (words[0][-1],)
@@ -152,7 +154,7 @@ def _shared_length(words: list[list[str]]) -> int:
     return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))))
 
 
-def _natural(name: str) -> list[str | int]:
+def natural(name: str) -> list[str | int]:
     return [int(part) if part.isdecimal() else part.casefold() for part in re.split(r"(\d+)", name)]
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from brainscale.errors import BrainscaleError, listing
-from brainscale.images import CUBES, ZYX
+from brainscale.images import CUBES, UNCLASSIFIED, ZYX
 from brainscale.options.synapses import LabelOptions
 from brainscale.readers.files import Source
-from brainscale.readers.images.folders import stem
+from brainscale.readers.images.folders import natural, stem
 from brainscale.readers.tables import numbers, read_table
 from brainscale.schema import declare
 
@@ -26,7 +26,7 @@ _POSITIONS = {
     for axis in ZYX
     for unit, aliases in zip(_UNITS, [(f"{axis}_px", f"{axis}_voxel"), (), (f"{axis}_µm",)], strict=True)
 }
-_NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null", "?", "unlabelled", "unlabeled")
+_NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "null", "?", "unlabelled", "unlabeled", UNCLASSIFIED)
 
 
 def read_labels(source: Source, options: LabelOptions, *, needs_label: bool = True) -> pd.DataFrame:
@@ -71,7 +71,7 @@ def as_ids(texts: Iterable[str]) -> np.ndarray:
 def positions_of(table: pd.DataFrame, voxel_nm: Iterable[float]) -> np.ndarray:
     """The nearest voxel of each row, (row, 3). The first voxel's centre is at 0."""
     source = table.attrs["source"]
-    unit = next((unit for unit in _UNITS if all(axis + unit in table for axis in ZYX)), None)
+    unit = _position_unit(table)
     if unit is None:
         raise BrainscaleError(
             f"{source} has no columns z, y and x, which say where to cut the volume. Add them in voxels "
@@ -83,6 +83,10 @@ def positions_of(table: pd.DataFrame, voxel_nm: Iterable[float]) -> np.ndarray:
     if factor := _UNITS[unit]:
         values = values * factor / list(voxel_nm)
     return np.floor(values.clip(-1e15, 1e15) + 0.5).astype(np.int64)
+
+
+def _position_unit(table: pd.DataFrame) -> str | None:
+    return next((unit for unit in _UNITS if all(axis + unit in table for axis in ZYX)), None)
 
 
 def attach_labels(cubes: xr.Dataset, table: pd.DataFrame, *, partial: bool = False) -> xr.Dataset:
@@ -108,6 +112,8 @@ def attach_labels(cubes: xr.Dataset, table: pd.DataFrame, *, partial: bool = Fal
                 f"cubes' ids are {listing(own[:3])} and so on. Correct it, or remove the id column to match "
                 "in order."
             )
+    if "position" in cubes and _position_unit(table) is not None:
+        _check_same_places(cubes.isel(synapse=places), table)
     for name in ("label", "specimen"):
         if name in table:
             column = np.full(count, "", object)
@@ -116,18 +122,28 @@ def attach_labels(cubes: xr.Dataset, table: pd.DataFrame, *, partial: bool = Fal
     return cubes
 
 
+def _check_same_places(cubes: xr.Dataset, table: pd.DataFrame) -> None:
+    """Every detection numbers its candidates afresh, so an id from another one names another punctum."""
+    given, own = positions_of(table, cubes.attrs["voxel_nm"]), cubes["position"].values
+    if len(rows := np.flatnonzero((np.abs(given - own) > 1).any(axis=1))):
+        row = rows[0]
+        raise BrainscaleError(
+            f"{table.attrs['source']}, line {table.index[row]}: the position is {given[row].tolist()}, but "
+            f"that row's cube was cut at {own[row].tolist()}. To cut at the labels' own positions, give the "
+            "volume and --labels, without --positions."
+        )
+
+
 def _adopt_ids(cubes: xr.Dataset, table: pd.DataFrame) -> tuple[xr.Dataset, np.ndarray]:
     """Cubes that have only their order take the table's ids, where those leave no doubt about the order."""
     ids, places = ids_of(table), np.arange(len(table))
-    if ids.dtype.kind == "i":
-        if ids.max() - ids.min() == len(ids) - 1:
-            return cubes.assign_coords(synapse=np.sort(ids)), ids - ids.min()
-        if (np.diff(ids) < 0).any():
-            raise BrainscaleError(
-                f"The ids in {table.attrs['source']} are neither the cubes' numbers nor in order, so the "
-                f"rows may have been sorted. Number them 1 to {len(ids):,}, or remove the id column to "
-                "match in order."
-            )
+    if ids.dtype.kind == "i" and ids.max() - ids.min() == len(ids) - 1:
+        return cubes.assign_coords(synapse=np.sort(ids)), ids - ids.min()
+    if (texts := table["id"].tolist()) != sorted(texts, key=natural):
+        raise BrainscaleError(
+            f"The ids in {table.attrs['source']} are neither the cubes' numbers nor in order, so the rows "
+            f"may have been sorted. Number them 1 to {len(ids):,}, or remove the id column to match in order."
+        )
     return cubes.assign_coords(synapse=ids), places
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from upath import UPath
 
+from brainscale.errors import redact
 from brainscale.readers.files import MATRIX_LIMIT, TEXT_LIMIT, BadFile, check_size, damaged
 from brainscale.readers.images.arrays import UNKNOWN_AXIS, Region, StoredArray
 from brainscale.readers.images.zarr_images import VOXEL_KEYS
@@ -22,7 +23,7 @@ SUFFIXES = (".npz", ".npy")
 def open_numpy(path: UPath) -> StoredArray:
     extras: dict[str, np.ndarray] = {}
     member, is_packed = None, False
-    if path.suffix.lower() == ".npz":
+    if redact(str(path)).lower().endswith(".npz"):
         with _reading(path) as stream, zipfile.ZipFile(stream) as archive:
             member, extras = _survey(archive, path)
             is_packed = archive.getinfo(member).compress_type != zipfile.ZIP_STORED

@@ -11,11 +11,11 @@ import xarray as xr
 from upath import UPath
 
 from brainscale import images, store
-from brainscale.errors import BrainscaleError, listing
+from brainscale.errors import BrainscaleError, listing, redact
 from brainscale.options.synapses import CubeOptions, ImageOptions, LabelOptions
 from brainscale.readers.files import Source
 from brainscale.readers.images import folders, npz, tiff
-from brainscale.readers.images.arrays import StoredArray, arrange, describe, lazily_indexed
+from brainscale.readers.images.arrays import StoredArray, arrange, describe, lazily_indexed, remarks
 from brainscale.readers.images.labels import as_ids, attach_labels, ids_of, positions_of, read_labels
 from brainscale.readers.images.zarr_images import is_zarr, open_zarr_images
 from brainscale.store.records import WORK_FOLDER, find_record
@@ -64,7 +64,7 @@ def read_cubes(
 
 
 def _open(path: UPath) -> StoredArray:
-    name = path.name.lower()
+    name = redact(str(path)).lower()  # Without the query of a signed URL.
     if name.endswith(npz.SUFFIXES):
         return npz.open_numpy(path)
     if name.endswith(tiff.SUFFIXES) and not path.is_dir():
@@ -82,6 +82,7 @@ def _as_volume(array: StoredArray, options: ImageOptions) -> xr.DataArray:
     array = arrange(array, "CZYX", options)
     names, used, voxel_nm = describe(array, options)
     volume = images.make_volume(lazily_indexed(array), names, voxel_nm)
+    volume = volume.assign_attrs(notes=remarks(array, options, names))
     volume = volume.assign_attrs(simulated=True) if array.simulated else volume
     return volume if used == list(range(len(names))) else volume.isel(channel=used)
 
@@ -101,7 +102,9 @@ def _as_cubes(array: StoredArray, options: CubeOptions) -> xr.Dataset:
 
     step = images.cubes_per_chunk(array.shape[1:], array.dtype) * (_PACKED_CHUNKS if array.is_packed else 1)
     data = images.lazy_cubes(reader_of, array.shape, array.dtype, step)
-    cubes = images.make_cubes(data, names, voxel_nm, ids=ids)
+    cubes = images.make_cubes(data, names, voxel_nm, ids=ids).assign_attrs(
+        notes=remarks(array, options, names)
+    )
     return cubes if used == list(range(len(names))) else cubes.isel(channel=used)
 
 
@@ -116,9 +119,11 @@ def _open_our_store(path: UPath, options: CubeOptions) -> xr.Dataset:
     cubes = cubes.assign(cubes.drop_vars("cubes").compute(scheduler="threads").data_vars)
     own, stored = images.channels_of(cubes), cubes["cubes"]
     array = StoredArray(str(path), np.empty, stored.shape, stored.dtype, "NCZYX", own)  # type: ignore[arg-type]
-    names, used, voxel_nm = describe(replace(array, voxel_nm=cubes.attrs["voxel_nm"]), options)
+    array = replace(array, voxel_nm=cubes.attrs["voxel_nm"])
+    names, used, voxel_nm = describe(array, options)
     named = images.make_cubes(stored.data, names, voxel_nm)
     kept = {key: value for key, value in cubes.attrs.items() if key != "brainscale"}
+    kept["notes"] = [*kept.get("notes", ()), *remarks(array, options, names)]
     for side in {"pre", "post"} & set(kept):
         kept[side] = [names[index] for index in used if own[index] in kept[side]]
     cubes = (
@@ -153,10 +158,15 @@ def _cut_at(
             f"They are on lines {listing(places.index[past_edge], 5)}. Check the positions' unit and order; "
             "then pass --edges pad to use the part inside, or --edges skip to list them and leave them out."
         )
-    rows = attach_labels(xr.Dataset(coords={"synapse": ids}), places)
+    rows = xr.Dataset({"position": (("synapse", "axis"), positions)}, {"synapse": ids}, volume.attrs)
+    rows = attach_labels(rows, places)
     if table is not None and table is not places:
         rows = attach_labels(rows, table, partial=labelling.partial_labels)
     cubes = images.cut_cubes(volume, positions[keep], (2 * half + 1).tolist(), half.tolist())
-    cubes = cubes.drop_vars("synapse").assign(rows.isel(synapse=keep).variables).set_coords("synapse")
+    cubes = (
+        cubes.drop_vars("synapse")
+        .assign(rows.drop_vars("position").isel(synapse=keep).variables)
+        .set_coords("synapse")
+    )
     cubes = images.with_left_out(cubes, ids[outside], "its centre is outside the volume")
     return images.with_left_out(cubes, ids[~keep & ~outside], "it reaches past the edge of the volume")

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 import zarr
 
-from brainscale import BrainscaleError, images, read_cubes
+from brainscale import BrainscaleError, images, read_cubes, read_volume
 
 DATA = np.random.default_rng(0).integers(0, 255, (12, 2, 5, 7, 9), np.uint8)
 VOLUME = np.random.default_rng(1).integers(0, 255, (2, 40, 300, 30), np.uint8)
@@ -130,7 +130,11 @@ def test_partial_labels_must_be_asked_for(tmp_path, npz):
 
 @pytest.mark.parametrize(
     ("ids", "message"),
-    [([1] * 12, "line 3: the id '1' is blank or repeated"), (range(24, 0, -2), "may have been sorted")],
+    [
+        ([1] * 12, "line 3: the id '1' is blank or repeated"),
+        (range(24, 0, -2), "may have been sorted"),
+        (sorted(f"s{n}" for n in range(12)), "may have been sorted"),
+    ],
 )
 def test_doubtful_ids_are_refused(tmp_path, npz, ids, message):
     with pytest.raises(BrainscaleError, match=message):
@@ -190,3 +194,29 @@ def test_a_volume_needs_whole_positions(tmp_path, volume):
         read_cubes(volume, table(tmp_path, "label,x", ["a,1"]), **GIVEN)
     with pytest.raises(BrainscaleError, match="line 3: the position is incomplete"):
         read_cubes(volume, positions=table(tmp_path, "z,y,x", ["9,9,9", "9,,9"]), **GIVEN)
+
+
+def test_a_candidate_that_was_not_labelled_has_no_label(tmp_path, volume):
+    path = table(tmp_path, "z,y,x,label", ["9,9,9,a", "9,20,9,candidate"])
+    assert read_cubes(volume, path, **GIVEN)["label"].values.tolist() == ["a", ""]
+
+
+def test_labels_of_another_detections_candidates_are_refused(tmp_path, volume):
+    (positions := tmp_path / "candidates.csv").write_text("id,z,y,x\n1,9,9,9\n2,9,20,9")
+    given = GIVEN | {"positions": positions, "partial_labels": True}
+    cubes = read_cubes(volume, table(tmp_path, "id,z,y,x,label", ["2,9,20,9,a"]), **given)
+    assert cubes["label"].values.tolist() == ["", "a"]
+    with pytest.raises(BrainscaleError, match=r"line 2: the position is \[9, 20, 9\], but .* \[9, 9, 9\]"):
+        read_cubes(volume, table(tmp_path, "id,z,y,x,label", ["1,9,20,9,a"]), **given)
+
+
+def test_options_that_overrule_the_file_or_look_mistyped_are_noted(npz, volume):
+    assert read_cubes(npz, **GIVEN).attrs["notes"] == []
+    assert read_cubes(npz, channels="Homer,Syn", voxel_nm="50,100,100").attrs["notes"] == [
+        "--channels renamed PSD95 to Homer, Synapsin to Syn.",
+        "--voxel-nm 50,100,100 replaced the file's own 70,100,100.",
+    ]
+    (note,) = read_volume(volume, channels="a,b", voxel_nm="100,100,70").attrs["notes"]
+    assert "give 70,100,100" in note
+    with pytest.raises(BrainscaleError, match="'Syn', which is missing"):
+        read_cubes(npz, channels="Syn,PSD")
