@@ -1,5 +1,6 @@
 """The `brainscale` command. Nothing heavy is imported until a command runs."""
 
+import inspect
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -23,12 +24,12 @@ def main() -> None:
 def _run(model: type[Step], /, **given: Any) -> None:
     where = {option.name: given.pop(option.name, None) for option in cluster_parameters() if option.name}
     with plain_errors():
-        step = model.checked(step_values(model, given))
+        step = model.checked(step_values(model, given), as_flags=True)
 
         from brainscale.pipeline.placement import connection
-        from brainscale.pipeline.steps import check_inputs, run_step
+        from brainscale.pipeline.steps import check_paths, run_step
 
-        check_inputs(step)
+        check_paths(step)
         with connection(**where) if model.uses_cluster else nullcontext():
             show(run_step(step))
 
@@ -39,12 +40,16 @@ def _add_command(model: type[Step]) -> None:
     for word in words:
         group = main.commands.setdefault(word, click.Group(word, help=GROUP_HELP[word]))  # type: ignore[assignment]
     parameters = step_parameters(model) + (cluster_parameters() if model.uses_cluster else [])
-    group.add_command(
-        click.Command(name, params=parameters, callback=partial(_run, model), help=model.__doc__)
-    )
+    text = f"{inspect.cleandoc(model.__doc__ or '')}\n\n{model.argument_help}".strip()
+    _register(group, click.Command(name, params=parameters, callback=partial(_run, model), help=text))
 
 
-main.add_command(demo)
-main.add_command(run)
+def _register(group: click.Group, command: click.Command) -> None:
+    command.short_help = (command.help or "").partition("\n\n")[0]  # Click would cut it off mid-sentence.
+    group.add_command(command)
+
+
+_register(main, demo)
+_register(main, run)
 for _model in STEPS:
     _add_command(_model)

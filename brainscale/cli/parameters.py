@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
-from brainscale.options.base import Step
+from brainscale.options.base import Step, marks_of
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 
@@ -35,13 +35,18 @@ def _help(field: FieldInfo) -> str:
 
 def step_parameters(step: type[Step]) -> list[click.Parameter]:
     """Values stay text here: the model parses and checks them, as it does for pipeline files."""
-    paths = {"output", *step.input_fields()}
+    inputs = step.input_fields()
     parameters: list[click.Parameter] = [
         click.Argument([name], required=step.model_fields[name].is_required()) for name in step.arguments
     ]
-    for name, field in sorted(step.model_fields.items(), key=lambda item: not item[1].is_required()):
-        if name in step.arguments:
-            continue
+    # What nearly every run needs comes first.
+    ranks = {
+        name: (not field.is_required(), name not in inputs, name == "overwrite")
+        for name, field in step.model_fields.items()
+        if name not in step.arguments
+    }
+    for name in sorted(ranks, key=ranks.__getitem__):
+        field = step.model_fields[name]
         flag = (field.alias or name).replace("_", "-")
         kinds = _alternatives(field.annotation)
         if kinds == [bool]:
@@ -52,7 +57,7 @@ def step_parameters(step: type[Step]) -> list[click.Parameter]:
                 [*(["-o"] if name == "output" else []), f"--{flag}", name],
                 required=field.is_required(),
                 multiple=get_origin(kinds[0]) is tuple,
-                metavar="PATH" if name in paths else "|".join(map(_metavar, kinds)),
+                metavar=marks[0].text if (marks := marks_of(field)) else "|".join(map(_metavar, kinds)),
                 help=_help(field),
             )
         parameters.append(option)
@@ -73,9 +78,9 @@ def cluster_parameters() -> list[click.Parameter]:
     return [
         click.Option(
             ["--workers"],
-            type=click.IntRange(min=1),
+            type=int,
             metavar="N",
-            help="Worker processes, on this machine or the --cluster.  [default: one per core]",
+            help="Worker processes, on this machine or the --cluster.  [default: as cores and memory allow]",
         ),
         click.Option(["--scheduler"], metavar="ADDRESS", help="Use a running Dask scheduler, or its file."),
         click.Option(["--cluster"], metavar="FILE", help="Start the cluster in this file, such as on Slurm."),

@@ -67,6 +67,8 @@ def connect(
 
 
 def refuse_conflict(workers: int | None, scheduler: str | None, cluster: object) -> None:
+    if workers is not None and workers < 1:
+        raise BrainscaleError(f"--workers is {workers}. Give 1 or more, or leave it out to use every core.")
     if scheduler and (cluster or workers):
         raise BrainscaleError("A running scheduler has its own workers. Leave out --workers and --cluster.")
 

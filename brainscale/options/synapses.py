@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
-from brainscale.options.base import CommaList, Input, Options, WritingStep
+from brainscale.options.base import CommaList, Input, Options, Shown, WritingStep
 
 SMOOTHING_NM = 80
 
@@ -21,25 +21,25 @@ def _odd(value: int) -> int:
     return value
 
 
-Lengths = Annotated[CommaList[PositiveFloat], AfterValidator(_three)]
-Counts = Annotated[CommaList[PositiveInt], AfterValidator(_three)]
-Voxel = Annotated[CommaList[int], AfterValidator(_three)]
+Lengths = Annotated[CommaList[PositiveFloat], AfterValidator(_three), Shown("Z,Y,X")]
+Counts = Annotated[CommaList[PositiveInt], AfterValidator(_three), Shown("Z,Y,X")]
+Voxel = Annotated[CommaList[int], AfterValidator(_three), Shown("Z,Y,X")]
 
 
 class ImageOptions(Options):
     channels: CommaList[str] = Field(
         (), description="Channel names, in the file's order. Where the file names them: those to use."
     )
-    voxel_nm: Lengths | None = Field(None, description="Voxel size as z,y,x, if not in the file.")
+    voxel_nm: Lengths | None = Field(None, description="Voxel size in nanometres, if not in the file.")
     axes: str | None = Field(None, description="Order of the file's axes, such as ZCYX; N runs over cubes.")
 
 
 class CubeOptions(ImageOptions):
     centre: Voxel | None = Field(
-        None, description="The cubes' central voxel, z,y,x from 0; else it is found."
+        None, description="The cubes' central voxel, counted from 0; else it is found."
     )
     cube_nm: Lengths | None = Field(
-        None, description="Size of cubes cut from a volume, z,y,x.  [default: 700,1000,1000, or the model's]"
+        None, description="Size of cubes cut from a volume.  [default: 700,1000,1000, or the model's]"
     )
     edges: Literal["refuse", "pad", "skip"] = Field(
         "refuse", description="A cube past the volume's edge: stop, use the part inside, or list and skip it."
@@ -50,7 +50,7 @@ class LabelOptions(Options):
     label_column: str | None = Field(None, description="The column of classes.  [default: label]")
     specimen_column: str | None = Field(None, description="The column of specimens.  [default: specimen]")
     partial_labels: bool = Field(
-        False, description="The labels cover only some cubes, which they name by id."
+        False, description="The labels cover only some cubes, named by id. In an array, ids count from 1."
     )
 
 
@@ -82,7 +82,9 @@ class EvaluationOptions(ValidationOptions):
 
 
 class TrainingOptions(ValidationOptions):
-    model: str = Field("default", description="The model to train.")
+    model: str = Field(
+        "default", description="The model to train: default, paper, or any that evaluate scores."
+    )
 
 
 class PredictionOptions(Options):
@@ -136,9 +138,13 @@ class CubesStep(CubeOptions, WritingStep):
     """A command that reads cubes, or cuts them from a volume."""
 
     arguments = ("cubes",)
+    argument_help = (
+        "CUBES is an npz or npy file, a Zarr array or a folder with a TIFF for each cube; or a volume, "
+        "from which cubes are cut at given positions."
+    )
 
     cubes: Input = Field(description="Cubes (npz, Zarr, a folder of TIFFs), or a volume to cut them from.")
-    positions: Input | None = Field(None, description="CSV of the z, y, x at which to cut a volume.")
+    positions: Input | None = Field(None, description="CSV of the z, y, x at which to cut a volume, from 0.")
 
 
 class LabelledStep(LabelOptions, CubesStep):
@@ -150,10 +156,7 @@ class LabelledStep(LabelOptions, CubesStep):
 
 
 class ImportCubesStep(LabelledStep):
-    """Store cubes, with their labels, as chunked Zarr.
-
-    CUBES is an npz or npy file, a Zarr array, a folder with a TIFF for each cube, or a volume.
-    """
+    """Store CUBES, with their labels, as chunked Zarr."""
 
     command = "synapses import"
     runner = "brainscale.pipeline.synapse_cubes:run_import"
@@ -212,7 +215,7 @@ class SimulateSynapsesStep(SynapseSimulationOptions, WritingStep):
     command = "synapses simulate"
     runner = "brainscale.pipeline.synapse_cubes:run_simulate"
 
-    volume: Counts = Field((24, 128, 128), description="The volume's size in voxels, z,y,x.")
+    volume: Counts = Field((24, 128, 128), description="The volume's size in voxels.")
 
 
 SYNAPSE_STEPS = (

@@ -9,6 +9,8 @@ from upath import UPath
 
 from brainscale import store
 from brainscale.options.base import Step, WritingStep
+from brainscale.pipeline.study.links import PRODUCTS
+from brainscale.store.outputs import refuse_taken
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,13 @@ def run_step(step: Step) -> Findings:
     return pkgutil.resolve_name(step.runner)(step)
 
 
-def check_inputs(step: Step) -> None:
-    """Report a wrong path before a cluster is started for it."""
-    for locations in step.inputs().values():
-        for location in locations:
-            store.existing(location)
+def check_paths(step: Step) -> None:
+    """Report a wrong input or a taken output before a cluster is started, or queued for."""
+    inputs = [store.existing(location) for locations in step.inputs().values() for location in locations]
+    if isinstance(step, WritingStep) and (product := PRODUCTS.get(step.command)):
+        output = store.locate(step.output)
+        if output not in inputs:  # That mistake has a message of its own.
+            refuse_taken(output, product.kind, step.overwrite, product.is_store)
 
 
 def recipe_of(step: WritingStep) -> store.Recipe:

@@ -158,7 +158,11 @@ def _finish_commit(target: UPath) -> bool:
 
 
 def refuse_unsuitable(target: UPath, is_store: bool) -> None:
-    """Stop if the output is a file, or if a store would have to share its folder."""
+    """Stop if the output is a file or a web address, or if a store would have to share its folder."""
+    if target.protocol in ("http", "https"):
+        raise BrainscaleError(
+            f"{target} can only be read. Write to a folder, or to a bucket as s3://BUCKET/NAME."
+        )
     if target.is_file():
         raise BrainscaleError(f"The output {target} is a file. Name a folder instead.")
     if not is_store or find_record(target) or commit.is_pending(target):
@@ -168,6 +172,13 @@ def refuse_unsuitable(target: UPath, is_store: bool) -> None:
             f"{target} holds other files, and a store needs a folder of its own. Nothing was changed. "
             f"Choose a new name, such as {target / 'new.zarr'}."
         )
+
+
+def refuse_taken(target: UPath, kind: str, overwrite: bool, is_store: bool) -> None:
+    """Stop now if `produce` would refuse this output."""
+    refuse_unsuitable(target, is_store)
+    if not commit.is_pending(target):
+        _replaceable_files(target, find_record(target), kind, overwrite)
 
 
 def _replaceable_files(

@@ -1,10 +1,12 @@
 import subprocess
 import sys
 
+import pytest
 from click.testing import CliRunner
 
+from brainscale import store
 from brainscale.cli import main
-from brainscale.pipeline import steps
+from brainscale.pipeline import placement, steps
 
 
 def test_help_loads_no_heavy_library():
@@ -29,3 +31,34 @@ def test_even_a_fault_of_the_program_shows_no_secret(tmp_path, monkeypatch):
     assert result.exit_code == 1
     assert "KeyError: 'https://host/file $AWS_SESSION_TOKEN'" in result.output
     assert "hunter2" not in result.output
+
+
+def test_help_shows_whole_summaries_and_the_form_of_values():
+    for group in ([], ["synapses"], ["fetch"]):
+        assert "..." not in CliRunner().invoke(main, [*group, "--help"]).output.partition("Commands:")[2]
+    text = CliRunner().invoke(main, ["synapses", "train", "--help"]).output
+    assert text.index("--labels PATH") < text.index("--voxel-nm Z,Y,X") < text.index("--cube-nm Z,Y,X")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("synapses train . --cv 1", "--cv is '1': it should be 'loo', or greater than or equal to 2."),
+        ("synapses train . --voxel-nm 70,100", "--voxel-nm is '70,100': give three numbers, as z,y,x."),
+        ("markers . --panel-size 1.5", "--panel-size is '1.5': it should be a whole number."),
+        ("markers . --workers 0", "--workers is 0."),
+    ],
+)
+def test_a_wrong_value_is_named_as_it_was_typed(tmp_path, words, expected):
+    assert expected in CliRunner().invoke(main, [*words.split(), "-o", str(tmp_path)]).output
+
+
+def test_a_taken_output_is_refused_before_a_cluster_starts(tmp_path, monkeypatch):
+    monkeypatch.delattr(placement, "connect")
+    store.produce(tmp_path, "simulated synapses", lambda workspace: None)
+    assert "Add --overwrite" in CliRunner().invoke(main, ["synapses", "simulate", "-o", str(tmp_path)]).output
+
+
+def test_a_web_address_is_no_output():
+    result = CliRunner().invoke(main, ["synapses", "simulate", "-o", "http://127.0.0.1:1/out"])
+    assert "can only be read" in result.output

@@ -43,7 +43,13 @@ ACCEPTED_KINDS = {
 }
 """The options that take a whole store or result. The others take files."""
 
-_KNOWN_FILES = {"synapses simulate": ("cubes.zarr", "labels.csv", "volume.ome.tif", "positions.csv")}
+# Those of a result's files that a later step can read.
+_KNOWN_FILES = {
+    "synapses simulate": ("cubes.zarr", "labels.csv", "volume.ome.tif", "positions.csv"),
+    "synapses train": ("model.npz", "held_out.csv", "review.csv"),
+    "synapses predict": ("predictions.csv", "review.csv"),
+    "synapses detect": ("candidates.csv", "review.csv"),
+}
 
 
 def check_link(option: str, name: str, source: Step, inside: str) -> None:
@@ -55,7 +61,7 @@ def check_link(option: str, name: str, source: Step, inside: str) -> None:
         )
     if inside and files and inside not in files:
         raise BrainscaleError(
-            f"'{option}' names {inside}, but step '{name}' writes {listing(files)}.{suggest(inside, files)}"
+            f"'{option}' names {inside}, but step '{name}' offers {listing(files)}.{suggest(inside, files)}"
         )
     if inside:
         return

@@ -69,7 +69,9 @@ def _analysing(stage: Stage, atlas: xr.Dataset) -> tuple[str, float]:
         slices = len(getattr(step, "slices", ())) or int(inside.any(axis=0).sum())
         # A slice as stored, its cleaned copies, and the next slices that Dask reads ahead.
         copies = 8 if isinstance(step, NetworkGridStep) else 6
-        return f"{slices:,} slices × {genes:,} genes", copies * 4 * atlas.sizes["voxel"] * genes
+        return f"{slices:,} slice{'s' * (slices != 1)} × {genes:,} genes", copies * 4 * atlas.sizes[
+            "voxel"
+        ] * genes
     places = int(inside.sum())
     size = _writing(atlas)[1] / 2
     if isinstance(step, MarkersStep):
@@ -106,9 +108,9 @@ def _cubes(stage: Stage) -> tuple[int, float]:
     if any(isinstance(source.step, synapses.DetectStep) for source in awaited):
         return 0, _CUBE_BATCH_BYTES
 
-    from brainscale.pipeline.synapse_cubes import cubes_of  # scikit-learn is slow to import
+    from brainscale.pipeline.study.images import preview_cubes  # scikit-learn is slow to import
 
-    cubes = cubes_of(step)["cubes"]
+    cubes = preview_cubes(step)["cubes"]
     return len(cubes), 4 * cubes.size
 
 

@@ -10,7 +10,7 @@ from brainscale.markers.tissue import Tissue
 from brainscale.networks.graph import chosen_slices
 from brainscale.options.markers import MarkersStep
 from brainscale.options.networks import LearningOptions
-from brainscale.options.synapses import EvaluateStep, TrainStep
+from brainscale.options.synapses import CubesStep, DetectStep
 from brainscale.pipeline.steps import recipe_of
 from brainscale.pipeline.study.file import Mistakes, Stage, Study
 from brainscale.pipeline.study.links import ACCEPTED_KINDS, PRODUCTS
@@ -112,16 +112,14 @@ def _standing(stage: Stage, awaited: list[str], redo: bool) -> Standing:
 
 
 def _check_names(stage: Stage, previews: Previews, awaited: Collection[str]) -> None:
-    """Regions, genes and slices must be in the atlas, as far as that is known by now."""
+    """Regions, genes, slices and channels must be in the data, as far as that is known by now."""
     step = stage.step
     if isinstance(step, LearningOptions) and step.slices:
         chosen_slices(previews.read_by(stage), step)
-    if isinstance(step, EvaluateStep | TrainStep):
-        from brainscale.synapses.models import ALONE, MODEL_NAMES  # scikit-learn is slow to import
+    if isinstance(step, CubesStep | DetectStep):
+        from brainscale.pipeline.study.images import check_images  # scikit-learn is slow to import
 
-        for name in {step.model} if isinstance(step.model, str) else step.model:
-            if name not in MODEL_NAMES and not name.startswith(ALONE):
-                raise BrainscaleError(f"There is no model '{name}'.{suggest(name, MODEL_NAMES)}")
+        check_images(step, awaited)
     if not isinstance(step, MarkersStep) or {step.annotation, step.ontology, step.genes} & set(awaited):
         return
     if not (step.regions or step.against or step.force or step.exclude or step.genes or step.annotation):

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
+import tifffile
 
-from brainscale import BrainscaleError, plan_pipeline
+from brainscale import BrainscaleError, plan_pipeline, run_pipeline
 from brainscale.options.base import WritingStep
 from brainscale.options.steps import STEPS
 from brainscale.pipeline.study.file import read_study
@@ -11,6 +13,9 @@ MARKERS = ATLAS + '[steps.markers]\natlas = "@atlas"\n'
 CLEAN = MARKERS + 'regions = ["CTX", "TH"]\nlambda_fraction = 0.05\nvalidate = false\n'
 NETWORKS = ATLAS + '[steps.networks]\natlas = "@atlas"\n'
 IMAGES = '[steps.images]\ncommand = "synapses simulate"\n[steps.train]\ncommand = "synapses train"\n'
+
+DETECT = '[steps.found]\ncommand = "synapses detect"\nvolume = "stack.tif"\nchannels = "PSD95"\n'
+TRAIN = '[steps.train]\ncommand = "synapses train"\ncubes = "cubes.npz"\n'
 
 
 @pytest.fixture
@@ -115,6 +120,26 @@ def test_a_mistake_is_named_with_its_place(write, tmp_path, text, expected):
     with pytest.raises(BrainscaleError, match=expected):
         plan_pipeline(write(text))
     assert [file.name for file in tmp_path.iterdir()] == ["study.toml"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (DETECT, "does not give its voxel size"),
+        (DETECT + 'voxel_nm = "70,90,90"\ndetect_in = "PSD96"', "'detect_in' names the channel 'PSD96'"),
+        (DETECT + 'voxel_nm = "70,90,90"\nmodel = "study.toml"', "not a brainscale synapse model"),
+        (TRAIN, "no labels"),
+        (TRAIN + 'labels = "labels.csv"', "1 labels, but there are 4 cubes"),
+        (DETECT + TRAIN + 'labels = "@found/candidate.csv"', "Did you mean candidates.csv"),
+    ],
+)
+def test_a_mistake_in_images_or_labels_stops_the_run_before_its_first_step(write, tmp_path, text, expected):
+    np.savez("cubes.npz", np.ones((4, 1, 5, 5, 5)), channels=["PSD95"], voxel_nm=[70, 90, 90])
+    tifffile.imwrite("stack.tif", np.ones((5, 9, 9), np.uint8))
+    write("label\na", "labels.csv")
+    with pytest.raises(BrainscaleError, match=expected):
+        run_pipeline(write(ATLAS + text), "results")
+    assert not (tmp_path / "results").exists()
 
 
 def test_all_mistakes_come_at_once_and_none_twice(write):
