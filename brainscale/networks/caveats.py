@@ -11,6 +11,11 @@ _PEAK_SHARE = 0.25
 _LEAST_PLACES = 50  # among fewer, one place can be a whole region
 
 
+def peak_shares(networks: xr.Dataset) -> np.ndarray:
+    """The share of each map's energy that its strongest place holds. Maps have unit norm."""
+    return np.abs(networks["atoms"].values).max(axis=1) ** 2
+
+
 def network_caveats(networks: xr.Dataset) -> list[str]:
     return _dense_weights(networks) + _single_places(networks)
 
@@ -28,14 +33,15 @@ def _dense_weights(networks: xr.Dataset) -> list[str]:
 def _single_places(networks: xr.Dataset) -> list[str]:
     """Restarts agree on a speck of dirt or a deeply sequenced spot, so stability does not show them up."""
     places = networks["voxels"].sel(section=networks["slice"].values).values
-    peak = np.abs(networks["atoms"].values).max(axis=1) ** 2
+    peak = peak_shares(networks)
     spiky = networks["network"].values[(peak > _PEAK_SHARE) & (places >= _LEAST_PLACES)]
     if not len(spiky) or networks.attrs["layout"] == "table":
         return []
     noun = "spot" if networks.attrs["layout"] == "spots" else "voxel"
     return [
         f"One {noun} holds over {_PEAK_SHARE:.0%} of the map's energy in {len(spiky):,} of {len(peak):,} "
-        f"networks, which may be artefacts however stable they are: {listing(spiky, 5)}."
+        f"networks, which may be artefacts however stable they are: {listing(spiky, 5)}. "
+        "See peak_share in networks.csv."
     ]
 
 

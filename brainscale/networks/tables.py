@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import sparse
 
 from brainscale.networks.analysis import NOT_CHOSEN
+from brainscale.networks.caveats import peak_shares
 from brainscale.networks.fitting import CRITERIA
 from brainscale.networks.preprocess import GENE_STATUS, KEPT, MISSING, VOXEL_STATUS
 from brainscale.networks.regions import main_regions
@@ -51,6 +52,7 @@ def network_table(networks: xr.Dataset) -> pd.DataFrame:
     return table.assign(
         **_gene_columns(network_gene_sets(networks)),
         regions=["; ".join(regions) for regions in main_regions(networks)],
+        peak_share=peak_shares(networks),
     )
 
 

@@ -254,9 +254,11 @@ def test_a_network_that_is_one_spot_gets_a_warning():
     values[5, :3] = 40
     position = np.stack([np.full(64, np.nan), *np.divmod(np.arange(64), 8)], axis=-1)[:, None]
     spots = brainscale.places_atlas(values, list("abcdefgh"), position=position)
-    (note,) = network_caveats(brainscale.find_networks(spots, atoms=2, restarts=1))
+    found = brainscale.find_networks(spots, atoms=2, restarts=1)
+    (note,) = network_caveats(found)
     assert note.startswith("One spot holds over 25% of the map's energy in 1 of 2 networks")
-    assert note.endswith(": s0n1.")
+    assert ": s0n1." in note
+    assert brainscale.network_table(found)["peak_share"].tolist() == pytest.approx([0.03, 0.9], abs=0.05)
 
 
 def test_weights_that_are_not_sparse_get_a_warning(atlas, networks):

@@ -11,7 +11,7 @@ import xarray as xr
 from brainscale.atlas import Ontology, foreground
 from brainscale.errors import listing
 from brainscale.networks import tables
-from brainscale.networks.caveats import network_caveats
+from brainscale.networks.caveats import network_caveats, peak_shares
 from brainscale.networks.graph import group_problems
 from brainscale.networks.preprocess import GENE_STATUS, KEPT, LOW_VARIANCE, MISSING, MOST_MISSING, RARE
 from brainscale.networks.regions import main_regions
@@ -40,7 +40,9 @@ def networks_chapter(source: Source) -> Chapter:
         blocks.append(table("Networks that span slices", caption, frame, {"Network": "key"}))
     own = networks.iloc[: result.sizes["network"]]
     frame = own[["Network", "Slice", "Stability", "Gene stability", "Genes", "Regions", "Top genes"]]
-    blocks.append(table("All networks", "", frame, {"Network": "key", "Slice": "count"}))
+    frame.insert(4, "Peak share", peak_shares(result))
+    caption = f"The peak share is how much of a map's energy lies in one {place_noun(result.attrs)}."
+    blocks.append(table("All networks", caption, frame, {"Network": "key", "Slice": "count"}))
     if len(slices) > 1:
         blocks.append(_slice_plate(slices))
     cut = [f"To keep this file small, it lists {most:,} genes of a network at most."] * (most < len(members))
