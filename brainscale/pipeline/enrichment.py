@@ -28,7 +28,6 @@ KIND = "enrichment"
 
 _GMT = re.compile(r"\.gmt(\.txt|\.tsv)?(\.gz)?$", re.IGNORECASE)
 _SHOWN = 10
-_LONGEST = 56
 
 
 def run(step: EnrichStep) -> Findings:
@@ -50,15 +49,18 @@ def run(step: EnrichStep) -> Findings:
 
     result = store.open_result(produce(step, KIND, write)).compute(scheduler="threads")
     best = enrichment_table(result).sort_values(["q", "p"]).drop_duplicates("gene_set").head(_SHOWN)
-    best["gene_set"] = [
-        name if len(name) <= _LONGEST else f"{name[: _LONGEST - 3]}..." for name in best["gene_set"]
-    ]
+    best["gene_set"] = best["gene_set"].map(_shortened)
     return Findings(
         f"{len(enriched_queries(result)):,} of {result.sizes['query']:,} queries have a set at "
         f"q < {SIGNIFICANT}: {step.output}",
         best[["query", "gene_set", "overlap", "query_size", "set_size", "p", "q"]],
         _notes(result) + ([_renaming_note(result)] if step.symbol_table else []),
     )
+
+
+def _shortened(name: str) -> str:
+    """The end stays, since it often tells sets apart, as `_Up` and `_Down` do."""
+    return name if len(name) <= 56 else f"{name[:33]}...{name[-20:]}"
 
 
 def _is_store(source: str) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 
-from brainscale.report.style import Figure, origin_of
+from brainscale.report.style import Figure, check_result, origin_of
 
 _PANELS = {
     "error": "Reconstruction error\n(lower is better)",
@@ -19,6 +19,7 @@ _PANELS = {
 
 def grid_figure(grid: xr.Dataset) -> Figure:
     """Each criterion's mean against sparsity, a line per ratio. The recommended setting is ringed."""
+    check_result(grid, "ratio", "`search_network_settings`")
     means = grid[list(_PANELS)].mean("slice").compute()
     sparsity, ratio = grid.attrs["recommended_sparsity"], grid.attrs["recommended_ratio"]
     figure = Figure(figsize=(10, 6), layout="constrained")

@@ -16,7 +16,7 @@ from brainscale.report.charts import Dots, Heat, Plate, score_text, scores_text
 from brainscale.report.marker_charts import SET_NAMES, SINGLE_GENES, MarkerCharts, region_row
 from brainscale.report.marker_pictures import project_sets, view_weights
 from brainscale.report.planes import Sheet, whole_sheet
-from brainscale.report.style import Figure, literal, origin_of
+from brainscale.report.style import Figure, check_result, literal, origin_of
 
 _MOST_PANELS = 12
 _MOST_ROWS = 400
@@ -30,6 +30,7 @@ def projection_figure(
     `genes` is one gene, a list with a row for each, or `{gene: weight}` for their weighted sum. Spots
     are drawn by section, and a table as bars. Gaps are filled as for markers.
     """
+    check_result(atlas, "expression", "`open_atlas`")
     if isinstance(genes, Mapping):
         terms = [f"{'−' if weight < 0 else '+'} {abs(weight):.3g} × {gene}" for gene, weight in genes.items()]
         name = " ".join(terms).removeprefix("+ ") if len(terms) <= 6 else f"{len(terms):,} weighted genes"
@@ -68,6 +69,7 @@ def region_figure(
     `views` are among "fitting" and "localization" (the best single genes), "panel", "lasso", "shared"
     and "eigen". One that the region lacks is skipped.
     """
+    check_result(result, "localization", "`find_markers`")
     known = [*SINGLE_GENES, *SET_NAMES]
     views = [views] if isinstance(views, str) else views
     for view in set(views) - set(known):
@@ -118,6 +120,7 @@ def localization_figure(result: xr.Dataset, regions: Sequence[str] | None = None
 
     Beside it are the eigenvector's fitted and held-out scores. Of over 100 regions, 40 large ones are drawn.
     """
+    check_result(result, "localization", "`find_markers`")
     plate = MarkerCharts(result).specificity(regions)
     heat, dots = cast(tuple[Heat, Dots], plate.charts)
     side = max(3.0, _pitch(heat.rows, 0.3, 0.13) * len(heat.rows))
@@ -134,6 +137,7 @@ def comparison_figure(result: xr.Dataset, regions: Sequence[str] | None = None) 
 
     Of over 100 regions, 40 large ones are drawn.
     """
+    check_result(result, "localization", "`find_markers`")
     plate = MarkerCharts(result).comparison(regions)
     charts = cast(Sequence[Dots], plate.charts)
     rows = charts[0].rows
@@ -146,6 +150,7 @@ def comparison_figure(result: xr.Dataset, regions: Sequence[str] | None = None) 
 
 def coefficients_figure(result: xr.Dataset, regions: str | Sequence[str] | None = None) -> Figure:
     """The eigenvector's sorted weights (the paper's Figure 3c), by default of the 12 largest regions."""
+    check_result(result, "localization", "`find_markers`")
     charts = MarkerCharts(result)
     if regions is None:
         (rows,) = np.nonzero(np.isfinite(charts.scores("eigen")[0]))
@@ -184,6 +189,7 @@ def coefficients_figure(result: xr.Dataset, regions: str | Sequence[str] | None 
 
 def panel_size_figure(result: xr.Dataset, region: str) -> Figure:
     """The fitted and held-out score of a region's best panel of each size."""
+    check_result(result, "localization", "`find_markers`")
     charts = MarkerCharts(result)
     curve = charts.panel_curve(region_row(charts.labels, region))
     if curve is None:

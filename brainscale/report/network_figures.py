@@ -10,7 +10,7 @@ from brainscale.report import drawing
 from brainscale.report.charts import score_text
 from brainscale.report.network_pictures import brain_wide_pictures, slice_pictures
 from brainscale.report.planes import Sheet, large_regions
-from brainscale.report.style import Figure, literal, origin_of
+from brainscale.report.style import Figure, check_result, literal, origin_of
 
 _TOP_GENES = 3
 _ACROSS = 4
@@ -19,6 +19,7 @@ _MOST_NETWORKS = 48
 
 def network_figure(networks: xr.Dataset, name: str) -> Figure:
     """A network ("s38n0") over its slice's anatomy, or the projections of a brain-wide one ("b0")."""
+    check_result(networks, "atoms", "`find_networks`")
     if name in networks["network"].values:
         own = networks.sel(network=[name]).compute()
         sheet, (picture,), regions = _slice_pictures(own, int(own["slice"][0]))
@@ -36,6 +37,7 @@ def network_figure(networks: xr.Dataset, name: str) -> Figure:
 
 def slice_figure(networks: xr.Dataset, number: int = 0) -> Figure:
     """The networks of one slice (48 at most), each with its stability and top genes."""
+    check_result(networks, "atoms", "`find_networks`")
     (rows,) = np.nonzero(networks["slice"].values == number)
     if not len(rows):
         raise BrainscaleError(

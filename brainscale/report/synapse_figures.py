@@ -1,6 +1,7 @@
 """Figures of the synapse results. Each takes a result Dataset."""
 
-from itertools import cycle, product
+from collections.abc import Iterable
+from itertools import cycle
 
 import numpy as np
 import xarray as xr
@@ -9,10 +10,13 @@ from matplotlib.axes import Axes
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from brainscale.errors import BrainscaleError
+from brainscale.report.chapters.synapses import quoted_density
+from brainscale.report.charts import score_text
 from brainscale.report.planes import round_length
-from brainscale.report.style import COLOURS, Figure, literal
+from brainscale.report.style import COLOURS, Figure, check_result, literal
 from brainscale.synapses.models import ALONE
 
+_EVALUATION = "`evaluate_synapses`"
 _TASKS = {"synapse": "Synapse or not", "type": "Type of synapse"}
 _LINES = ("-", "--", "-.", ":")
 _MOST_POINTS = 20_000
@@ -21,14 +25,16 @@ _MOST_SECTIONS = 7
 
 def scores_figure(result: xr.Dataset) -> Figure:
     """Each model's accuracy and AUCs, with their intervals."""
+    check_result(result, "roc", _EVALUATION)
     names = [name for name in result["model"].values if not name.startswith(ALONE)]
     return _interval_figure(result, names, names)
 
 
 def protein_figure(result: xr.Dataset) -> Figure:
     """Proteins ranked by their accuracy alone. A star marks those that forward search keeps."""
+    check_result(result, "roc", _EVALUATION)
     accuracy = result["score"].sel(metric="accuracy").to_series().sort_values(ascending=False)
-    names = [name for name in accuracy.index if name.startswith(ALONE)]
+    names = _alone(accuracy.index)
     kept = result["channel"].values[result["forward_chosen"].values] if "forward_chosen" in result else []
     proteins = [name.removeprefix(ALONE) for name in names]
     figure = _interval_figure(result, names, [name + " ★" * (name in kept) for name in proteins])
@@ -38,10 +44,10 @@ def protein_figure(result: xr.Dataset) -> Figure:
 
 def roc_figure(result: xr.Dataset, *, proteins: bool = False) -> Figure:
     """Both ROC curves of the main models, or of each protein alone."""
+    check_result(result, "roc", _EVALUATION)
     known = result["model"].values
     usual = dict.fromkeys([*result["main_model"].values, "baseline", "gda-protein"])
-    names = [name for name in (known if proteins else usual) if name in known]
-    names = [name for name in names if name.startswith(ALONE)] if proteins else names
+    names = _alone(known) if proteins else [name for name in usual if name in known]
     figure = Figure(figsize=(9, 4.4), layout="constrained")
     for axes, (task, title) in zip(figure.subplots(1, 2), _TASKS.items(), strict=True):
         _frame(axes, "False positive rate", "True positive rate", title)
@@ -52,7 +58,7 @@ def roc_figure(result: xr.Dataset, *, proteins: bool = False) -> Figure:
             axes.text(0.5, 0.6, "not defined for these classes", ha="center")
             continue
         for name, curve, area, colour, line in zip(names, curves, areas, cycle(COLOURS[:7]), cycle(_LINES)):
-            label = f"AUC {area:.2f}  {literal(name.removeprefix(ALONE))}"
+            label = f"AUC {score_text(area)}  {literal(name.removeprefix(ALONE))}"
             axes.plot(
                 [0, *result["false_positive_rate"].values], [0, *curve], line, color=colour, label=label
             )
@@ -62,6 +68,7 @@ def roc_figure(result: xr.Dataset, *, proteins: bool = False) -> Figure:
 
 def confusion_figure(result: xr.Dataset) -> Figure:
     """Held-out classes against labels. The shade is the share of each row."""
+    check_result(result, "roc", _EVALUATION)
     names, classes = result["main_model"].values, [literal(name) for name in result["class"].values]
     side = 2.6 + 0.45 * len(classes)
     figure = Figure(figsize=(side * len(names) + 0.6, side), layout="constrained")
@@ -79,20 +86,22 @@ def confusion_figure(result: xr.Dataset) -> Figure:
 
 
 def learning_curve_figure(result: xr.Dataset) -> Figure:
-    figure = Figure(figsize=(5.5, 4), layout="constrained")
+    """Accuracy against the number of training cubes. As everywhere, held-out scores are hollow."""
+    check_result(result, "learning_accuracy", f"{_EVALUATION} with a learning curve")
+    figure = Figure(figsize=(5.5, 4.2), layout="constrained")
     axes = _frame(figure.subplots(), "Training cubes", "Accuracy")
-    curves = product(
-        zip(result["main_model"].values, COLOURS, strict=False), [("test", "o-"), ("train", "s:")]
-    )
-    for (name, colour), (part, style) in curves:
-        accuracy = result["learning_accuracy"].sel(main_model=name, part=part)
-        axes.plot(result["train_size"], accuracy, style, color=colour, label=f"{literal(name)}, {part}")
-    axes.legend(frameon=False, fontsize=9)
+    for name, colour, marker in zip(result["main_model"].values, COLOURS, "os", strict=False):
+        for part, line, fill in (("train", "-", colour), ("test", "--", "none")):
+            accuracy = result["learning_accuracy"].sel(main_model=name, part=part)
+            label = f"{literal(name)}, {part}"
+            axes.plot(result["train_size"], accuracy, marker + line, color=colour, mfc=fill, label=label)
+    figure.legend(frameon=False, fontsize=9, loc="outside upper center", ncols=2)
     return _marked(figure, result)
 
 
 def calibration_figure(result: xr.Dataset) -> Figure:
     """Accuracy against confidence. A point's area shows its share of the cubes."""
+    check_result(result, "roc", _EVALUATION)
     figure = Figure(figsize=(4.6, 4.2), layout="constrained")
     axes = _frame(figure.subplots(), "Confidence", "Held-out accuracy")
     axes.plot([0, 1], [0, 1], color="0.8", linewidth=1, zorder=0)
@@ -102,12 +111,14 @@ def calibration_figure(result: xr.Dataset) -> Figure:
         axes.scatter(
             confidence, accuracy, 500 * count / count.sum(), colour, marker=marker, label=literal(name)
         )
-    axes.legend(frameon=False, loc="upper left", labelspacing=1)
+    # Inside the axes, the legend's markers would pass for data.
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     return _marked(figure, result)
 
 
 def stress_figure(result: xr.Dataset) -> Figure:
     """Accuracy when a second synapse is added to the held-out cubes, or a channel is blanked."""
+    check_result(result, "stress_accuracy", f"{_EVALUATION} with stress tests")
     conditions = [literal(name) for name in result["condition"].values]
     figure = Figure(figsize=(5.5, 1.2 + 0.28 * len(conditions)), layout="constrained")
     axes = _frame(figure.subplots(), "Held-out accuracy", "")
@@ -126,6 +137,7 @@ def synaptogram_figure(result: xr.Dataset, index: int = 0) -> Figure:
 
     Each channel has one grey scale for all the cubes of a result. Blue was not measured.
     """
+    check_result(result, "review_cubes", "a synapse analysis with cubes for review")
     if not 0 <= index < result.sizes.get("review", 0):
         raise BrainscaleError(f"This result lists {result.sizes.get('review', 0)} cubes for review.")
     names = ("id", "label", "predicted", "confidence", "reason", "cubes")
@@ -159,14 +171,16 @@ def synaptogram_figure(result: xr.Dataset, index: int = 0) -> Figure:
 
 def detection_figure(result: xr.Dataset) -> Figure:
     """Candidates seen from above, through all the sections."""
+    check_result(result, "density_low", "`detect_synapses`")
     step = -(-max(result.sizes["synapse"], 1) // _MOST_POINTS)
     voxel_um = np.array(result.attrs["voxel_nm"]) / 1000
     at, labels = result["position"].values[::step] * voxel_um, result["label"].values[::step]
     _, height, width = result.attrs["volume_shape"] * voxel_um
     figure = Figure(figsize=(7, 5.4), layout="constrained")
     axes = figure.subplots()
+    variable, where = quoted_density(result)
     for name, density, colour, marker in zip(
-        result["class"].values, result["density"].values, cycle(COLOURS), cycle("os^Dv")
+        result["class"].values, result[variable].values, cycle(COLOURS), cycle("os^Dv")
     ):
         _, y, x = at[labels == name].T
         size = np.clip(10_000 / max(len(at), 1), 1, 20)
@@ -176,12 +190,20 @@ def detection_figure(result: xr.Dataset) -> Figure:
     title = f"One candidate in {step} is drawn" if step > 1 else ""
     axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal", xticks=[], yticks=[], title=title)
     _scale_bar(axes, width * 1000 / 3, 1000, "black")
-    figure.legend(frameon=False, loc="outside lower center", ncols=3, fontsize=9, markerscale=2)
+    figure.legend(
+        frameon=False,
+        loc="outside lower center",
+        ncols=3,
+        fontsize=9,
+        markerscale=2,
+        title=f"Densities {where}",
+    )
     return _marked(figure, result)
 
 
 def subtype_figure(result: xr.Dataset) -> Figure:
     """The cubes by their mix of proteins, and each subtype's brightness in each channel."""
+    check_result(result, "assigned", "`cluster_synapses`")
     step = -(-result.sizes["synapse"] // _MOST_POINTS)
     at, assigned = result["embedding"].values[::step], result["assigned"].values[::step]
     figure = Figure(figsize=(10, 4.2), layout="constrained")
@@ -193,13 +215,19 @@ def subtype_figure(result: xr.Dataset) -> Figure:
     ):
         label = f"{subtype}" + (f": stability {stability:.2f}" if np.isfinite(stability) else "")
         left.scatter(*at[assigned == subtype].T, 14, colour, marker=marker, linewidths=0, label=label)
-    left.legend(frameon=False, fontsize=8)
+    left.legend(fontsize=8)
     image = right.imshow(result["profile"].values, "viridis", vmin=0, aspect="auto")
     channels = [literal(name) for name in result["channel"].values]
     right.set_xticks(range(len(channels)), channels, rotation=40, ha="right")
     right.set(yticks=range(len(subtypes)), yticklabels=subtypes, ylabel="Subtype")
     figure.colorbar(image, label="Brightness over the mean of all")
     return _marked(figure, result)
+
+
+def _alone(models: Iterable[str]) -> list[str]:
+    if not (names := [name for name in models if name.startswith(ALONE)]):
+        raise BrainscaleError("This result scores no protein alone. Evaluate again with `proteins=True`.")
+    return names
 
 
 def _interval_figure(result: xr.Dataset, names: list[str], labels: list[str]) -> Figure:
@@ -235,11 +263,12 @@ def _scale_bar(axes: Axes, longest_nm: float, nm_per_unit: float, colour: str) -
         text,
         "lower right",
         pad=0.1,
-        borderpad=0.2,
+        borderpad=0.4,
         color=colour,
         frameon=colour == "black",
         fontproperties={"size": 7},
     )
+    bar.patch.set_linewidth(0)  # an outline would pass for the bar
     axes.add_artist(bar)
 
 

@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 
@@ -128,3 +129,12 @@ def test_pages_need_no_matplotlib_and_figures_show_without_pyplot():
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("name", [name for name in brainscale.__all__ if name.endswith("_figure")])
+def test_the_wrong_kind_of_result_gets_a_message(name, markers, networks):
+    figure = getattr(brainscale, name)
+    wrong = markers if name in ("network_figure", "slice_figure") else networks
+    required = [p for p in inspect.signature(figure).parameters.values() if p.default is p.empty]
+    with pytest.raises(BrainscaleError, match="needs the Dataset from"):
+        figure(*[wrong] * len(required))

@@ -7,8 +7,12 @@ import re
 import zlib
 
 import pytest
+import xarray as xr
 
 import brainscale
+from brainscale.report.chapters.chapter import Source
+from brainscale.report.chapters.enrichment import enrichment_chapter
+from brainscale.report.chapters.synapses import quoted_density
 from brainscale.report.charts import score_text
 from brainscale.report.study import study_report
 from tests.report.conftest import AWKWARD, REGION, SCRIPT
@@ -159,3 +163,17 @@ def test_every_analysis_of_the_demo_has_a_report(local_demo):
         assert not re.search(r"\b(nan|None)\b", text)
     figures = sorted(path.name for path in (local_demo / "markers" / "figures").iterdir())
     assert figures == ["coefficients.png", "comparison.png", "localization.png"]
+
+
+def test_the_inner_density_is_quoted_where_the_stack_is_deep_enough():
+    found = xr.Dataset({"density": ("class", [1.3]), "inner_density": ("class", [1.0])})
+    assert quoted_density(found) == ("inner_density", "without the top and bottom sections")
+    assert quoted_density(found.assign(inner_density=("class", [float("nan")])))[0] == "density"
+
+
+def test_the_methods_claim_no_symbol_table_for_a_collection_of_entrez_ids():
+    genes = xr.Dataset({"symbol": ("gene", list("abcd")), "entrez": ("gene", [1, 2, 3, 4])})
+    panels = genes.assign(panel_weights=(("region", "gene"), [[1, 1, 0, 0]]))
+    methods = enrichment_chapter(Source("", brainscale.enrich(panels, {"set": ["1", "2"]}))).methods
+    assert "by Entrez id" in methods
+    assert "table of current symbols" not in methods

@@ -165,7 +165,8 @@ function dotsChart(chart, width, pitch = 13 + 6 * chart.series.length) {
   );
 }
 
-const heatMargin = (chart) => widthOf(chart.rows) + (chart.y_label ? 30 : 10);
+// The first column's slanted name reaches out to the left, under the rows' names.
+const heatMargin = (chart) => Math.max(widthOf(chart.rows) + (chart.y_label ? 30 : 10), 0.8 * widthOf(chart.columns.slice(0, 1)) - 8);
 const heatPitch = (chart, width) =>
   Math.max(LEAST_PITCH, Math.min(chart.texts.length ? 56 : 30, Math.floor((width - heatMargin(chart)) / chart.columns.length)));
 

@@ -8,7 +8,9 @@ function cellOf(chapter, table, column, row) {
   if (column.show) return html("td", {}, column.show(row));
   if (column.form === "gene") return html("td", {}, geneName(chapter, value));
   if (column.form === "key") return html("td", {}, linkButton(value, () => openChapter(table.opens ?? chapter.index, value)));
-  return html("td", { class: value.length > LONG_TEXT ? "long" : null }, value);
+  if (value.length <= LONG_TEXT) return html("td", {}, value);
+  // Names of gene sets have underscores for spaces.
+  return html("td", { class: "long" }, value.split(/(?<=_)/).map((part) => [part, html("wbr")]));
 }
 
 function tableView(chapter, table) {
@@ -76,7 +78,7 @@ function enrichmentView(chapter, indices, query) {
     const { columns } = chapters[index].blocks[0];
     const queries = columns[0].values;
     const rows = range(queries.length).filter((row) => queries[row] === query);
-    const kept = ["Gene set", "Overlap", "Set size", "p", "q"].map((name) => columns.find((one) => one.name === name));
+    const kept = columns.filter((one) => ["Gene set", "Collection", "Overlap", "Set size", "p", "q"].includes(one.name));
     const narrowed = rows.length && kept.map((one) => ({ ...one, values: rows.map((row) => one.values[row]) }));
     const content = rows.length ? tableView(chapter, { columns: narrowed, page: 5 }) : small("No set passed the threshold on p.");
     return html("div", { class: "enrichment" }, html("h4", {}, "Enrichment"), content);

@@ -82,8 +82,12 @@ def _methods(source: Source, matches: pd.DataFrame) -> list[str]:
     kinds, sizes = dict.fromkeys(result["query_kind"].values), result["universe_size"].values
     routes = set(result["matched_by"].values.ravel())
     through = {
-        "a table of current symbols": routes & {"entrez", "symbol table", "former symbol"},
-        "a table of orthologues": routes & {"orthologue"},
+        "Entrez id": "entrez" in routes,
+        "a table of current symbols": any(
+            old.casefold() != new.casefold()
+            for old, new in zip(result["symbol"].values, result["current_symbol"].values, strict=True)
+        ),
+        "a table of orthologues": "orthologue" in routes,
     }
     collections = (
         f"{row['collection']} ({counted(row['sets'], 'set')})" for row in matches.to_dict("records")

@@ -66,9 +66,17 @@ def synaptograms(result: xr.Dataset, title: str) -> list[Block]:
     return [View(title, caption, "synaptograms", data)]
 
 
+def quoted_density(result: xr.Dataset) -> tuple[str, str]:
+    """Which density to put first, and where it was counted. The end sections make the plain one run high."""
+    if "inner_density" in result and result["inner_density"].notnull().any():
+        return "inner_density", "without the top and bottom sections"
+    return "density", "in the whole volume"
+
+
 def _class_table(result: xr.Dataset) -> Block:
     names = {"count": "Count", "expected_count": "Sum of probabilities", "density": "Per µm³"}
-    names |= {"density_low": "95% from", "density_high": "95% to"}
+    names |= {"density_low": "95% from", "density_high": "95% to", "inner_density": "Inner sections, per µm³"}
+    names |= {"inner_density_low": "Inner, 95% from", "inner_density_high": "Inner, 95% to"}
     columns = {column: result[name].values for name, column in names.items() if name in result}
     forms = dict.fromkeys(columns, "number") | {"Count": "count", "Sum of probabilities": "count"}
     return table("Classes", "", pd.DataFrame({"Class": result["class"].values} | columns), forms)
@@ -130,10 +138,14 @@ def detections_chapter(source: Source) -> Chapter:
     series = [Series(name, at[labels == name, 1], x=at[labels == name, 2]) for name in result["class"].values]
     chart = Lines("", "x (µm)", "y (µm)", series, False, x_range=(0, width), y_range=(0, height), is_map=True)
     caption = "Seen from above, through all the sections." + f" One in {step} is drawn." * (step > 1)
-    figures = zip(
-        *(result[n].values for n in ("class", "count", "density", "density_low", "density_high")), strict=True
+    quoted, where = quoted_density(result)
+    names = ("class", "count", quoted, f"{quoted}_low", f"{quoted}_high")
+    figures = zip(*(result[name].values for name in names), strict=True)
+    density = (
+        "The class “{}” has {:,}. Its density "
+        + where
+        + " is {:.3g} per µm³ (95% interval {:.3g} to {:.3g})."
     )
-    density = "The class “{}” has {:,}: {:.3g} per µm³ (95% interval {:.3g} to {:.3g})."
     detection = f"Candidates were the local maxima of {joined(attrs['thresholds'])}"
     if options:
         detection += (
@@ -157,6 +169,8 @@ def detections_chapter(source: Source) -> Chapter:
             images_sentence(result),
             f"{detection}.",
             *_model_sentences(source),
+            "The inner density leaves out the sections at the top and bottom, in which puncta centred "
+            "outside the volume also peak." * (quoted != "density"),
             "Densities have 95% Poisson intervals, which do not allow for errors of detection.",
         ],
     )
