@@ -154,7 +154,8 @@ def stage_cubes(cubes: xr.Dataset, path: Any, checkpoints: store.Checkpoints) ->
                 f"cubes-{index}", store.write_block, path, "cubes", (index * step, 0, 0, 0, 0), block
             )
             for index, block in enumerate(data.to_delayed().ravel())
-        )
+        ),
+        title="Writing cubes",
     )
 
 

@@ -159,7 +159,7 @@ def test_the_benchmarks_page_on_real_data(real_data, cli, tmp_path, monkeypatch)
 
 
 def test_ci_calls_the_readmes_test_command():
-    (command,) = (text for _, text in examples("README.md") if text.endswith("pytest"))
+    (command,) = (text for _, text in examples("README.md") if "bin/pytest" in text)
     assert command in (ROOT / ".ci" / "run").read_text()
 
 

@@ -74,7 +74,7 @@ def stage_atlas(
         if not workspace.checkpoints.is_done(unit):
             values = expression.data[:, block] if block_of is None else block_of(block)
             tasks.append(workspace.checkpoints.task(unit, _write_genes, workspace.staged, first, values))
-    compute(*tasks)
+    compute(*tasks, title="Writing the atlas")
 
 
 def _write_genes(staged: UPath, first: int, values: np.ndarray) -> None:

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +12,7 @@ import distributed
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
+from brainscale.cluster.progress import follow
 from brainscale.cluster.versions import same_version
 
 requested_workers: WeakKeyDictionary[distributed.Client, int] = WeakKeyDictionary()
@@ -55,7 +56,7 @@ def persist(*collections: Any) -> tuple[Any, ...]:
     return dask.persist(*collections)
 
 
-def compute(*collections: Any) -> tuple[Any, ...]:
+def compute(*collections: Any, title: str = "Computing") -> tuple[Any, ...]:
     """`dask.compute` on workers of this brainscale version, with a progress bar on a terminal."""
     client = current_client()
     if client is None:
@@ -64,6 +65,5 @@ def compute(*collections: Any) -> tuple[Any, ...]:
         if not sys.stderr.isatty():
             return dask.compute(*collections)
         future = client.compute(dask.delayed(collections))
-        with redirect_stdout(sys.stderr):  # The bar knows no other stream.
-            distributed.progress(future, notebook=False)
+        follow(client, future, title)
         return future.result()

@@ -134,7 +134,8 @@ def _test_all(
     sets = [dask.delayed(match.members) for match in matches.values()]
     shared = [[dask.delayed(part) for part in batch] for batch in batches]
     results = compute(
-        *([dask.delayed(run_tests)(one, symbols, *batch, options) for batch in shared] for one in sets)
+        *([dask.delayed(run_tests)(one, symbols, *batch, options) for batch in shared] for one in sets),
+        title="Testing gene sets",
     )
     gathered = {}
     for name, parts in zip(matches, results, strict=True):

@@ -33,7 +33,7 @@ def filter_by_agreement(
         local = [np.searchsorted(columns, partners[gene]) for gene in group]
         tasks.append(dask.delayed(_correlate)(block, [other for _, other in touched], shared(local), layout))
     correlation = np.full(atlas.sizes["gene"], np.nan)
-    correlation[genes] = np.concatenate(cluster.compute(*tasks))
+    correlation[genes] = np.concatenate(cluster.compute(*tasks, title="Comparing the atlases"))
 
     known = genes[np.isfinite(correlation[genes])]
     if not len(known):

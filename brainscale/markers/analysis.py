@@ -137,6 +137,8 @@ def _solve(
         for region in problem.regions
     }
     by_region, shared_panel = cluster.compute(
-        tasks, checkpoints.task(_SHARED_UNIT, dict, shared_task) if is_shared else None
+        tasks,
+        checkpoints.task(_SHARED_UNIT, dict, shared_task) if is_shared else None,
+        title="Fitting regions",
     )
     return by_region, shared_panel

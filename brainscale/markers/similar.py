@@ -39,14 +39,14 @@ def similar_genes(
         raise BrainscaleError(f"{gene} cannot be compared: it is {surveyed.left_out[query]}.")
     layout = shared(surveyed.layout)
     # Only the query's own column moves between workers.
-    widths = cluster.compute(*(block.width for block in surveyed.blocks))
+    widths = cluster.compute(*(block.width for block in surveyed.blocks), title="Comparing genes")
     position = int(np.searchsorted(surveyed.genes, query))
     own = int(np.searchsorted(np.cumsum(widths), position, side="right"))
     profile = dask.delayed(_column)(surveyed.blocks[own], layout, position - sum(widths[:own]))
     tasks = [
         dask.delayed(_cosines)(b, profile, layout) for b, w in zip(surveyed.blocks, widths, strict=True) if w
     ]
-    cosine = np.concatenate(cluster.compute(*tasks))
+    cosine = np.concatenate(cluster.compute(*tasks, title="Comparing genes"))
     order = np.argsort(-cosine, kind="stable")
     order = order[order != position]
     ranked = surveyed.genes[order]

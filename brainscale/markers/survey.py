@@ -118,7 +118,7 @@ def survey(
         level = [dask.delayed(_join)(level[first : first + 8]) for first in range(0, len(level), 8)]
     # What later tasks need stays on the cluster.
     joined, blocks, sums = cluster.persist(level[0], [task[1] for task in tasks], [task[2] for task in tasks])
-    (scores,) = cluster.compute(joined)
+    (scores,) = cluster.compute(joined, title="Scoring genes")
     labels = atlas["gene"].values[genes]
     if scores.is_invalid.any():
         raise BrainscaleError(

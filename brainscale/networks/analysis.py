@@ -30,7 +30,9 @@ def find_networks(atlas: xr.Dataset, *, checkpoints: Checkpoints | None = None, 
     """
     settings = NetworkOptions.checked(options)
     setting = Setting(settings.form, settings.sparsity, settings.ratio, settings.atoms)
-    (units,) = compute(fit_slices(atlas, settings, [setting], choose_fit, checkpoints))
+    (units,) = compute(
+        fit_slices(atlas, settings, [setting], choose_fit, checkpoints), title="Learning networks"
+    )
     fitted = {number: unit for number, (unit,) in units.items()}
     refuse_if_unusable({number: str(unit["problem"]) for number, unit in fitted.items()})
 

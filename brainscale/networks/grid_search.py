@@ -36,7 +36,7 @@ def search_network_settings(
     chosen = GridOptions.checked(options)
     sparsities, ratios = sorted(set(chosen.sparsities)), sorted(set(map(float, chosen.ratios)))
     settings = [Setting(chosen.form, sparsity, ratio) for sparsity in sparsities for ratio in ratios]
-    (units,) = compute(fit_slices(atlas, chosen, settings, score_fit, checkpoints))
+    (units,) = compute(fit_slices(atlas, chosen, settings, score_fit, checkpoints), title="Trying settings")
     problems = {number: str(points[0]["problem"]) for number, points in units.items()}
     refuse_if_unusable(problems)
 

@@ -1,20 +1,28 @@
 """Options of coexpression networks and of their grid search."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from brainscale.options.base import CommaList, Input, Options, WritingStep
 
 Sparsity = Annotated[float, Field(ge=0.001)]
 Ratio = Annotated[float, Field(ge=1)]
 
+_RANGE = re.compile(r"\b(\d{1,5}) *[-–] *(\d{1,5})\b")
+
+
+def _numbers_in(span: re.Match[str]) -> str:
+    low, high = sorted(map(int, span.groups()))
+    return ",".join(map(str, range(low, high + 1)))
+
 
 class LearningOptions(Options):
     """What one setting and a grid of settings share."""
 
     slices: CommaList[Annotated[int, Field(ge=0)]] = Field(
-        (), description="Slices, from 0, such as 27,38.  [default: all]"
+        (), description="Slices, from 0, such as 27,38 or 20-30.  [default: all]"
     )
     form: Literal["constraint", "penalty"] = Field(
         "constraint", description="Whether the sparsity bounds each gene's summed weights, or is their price."
@@ -36,6 +44,11 @@ class LearningOptions(Options):
     def _check_penalty(self, sparsity: float) -> None:
         if self.form == "penalty" and sparsity > 0.999:
             raise ValueError("A penalty of 1 or more makes every weight zero. Use at most 0.999")
+
+    @field_validator("slices", mode="before")
+    @classmethod
+    def _expand_ranges(cls, value: Any) -> Any:
+        return _RANGE.sub(_numbers_in, value) if isinstance(value, str) else value
 
 
 class LinkOptions(Options):

@@ -39,13 +39,13 @@ def run_info(step: InfoStep) -> Findings:
     summaries: list[xr.Dataset] = []
 
     def write(workspace: store.Workspace) -> None:
-        summaries.extend(compute(quality(atlas)))
+        summaries.extend(compute(quality(atlas), title="Checking quality"))
         _write_quality(atlas, summaries[0], workspace)
 
     if step.output:
         recipe = store.Recipe({"command": step.command}, step.inputs())
         store.produce(step.output, "quality", write, recipe=recipe, overwrite=step.overwrite)
-    (summary,) = summaries or compute(quality(atlas))
+    (summary,) = summaries or compute(quality(atlas), title="Checking quality")
     lines += ["Quality", *aligned(_quality_facts(atlas, summary))]
     closing = (
         f"The tables and pictures are in {step.output}."

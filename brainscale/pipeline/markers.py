@@ -93,7 +93,7 @@ def _write_volumes(atlas: xr.Dataset, result: xr.Dataset, folder: UPath) -> None
             for batch, values in zip(batches, maps.to_delayed().ravel(), strict=True):
                 paths = [folder / f"{stems[region]}_{kind}.nii.gz" for region in batch]
                 tasks.append(dask.delayed(_write_nifti)(values, Grid.of(atlas), paths))
-    cluster.compute(*tasks)
+    cluster.compute(*tasks, title="Writing volumes")
 
 
 def _write_nifti(maps: np.ndarray, grid: Grid, paths: Sequence[UPath]) -> None:

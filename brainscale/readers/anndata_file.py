@@ -60,7 +60,9 @@ class StoredMatrix:
     def totals(self) -> NDArray[np.float64]:
         runs = cut(self.shape[self.by_column], 8 * self._step)
         parts = [dask.delayed(self._totals, pure=False)(run) for run in runs]
-        return compute(dask.delayed(sum if self.by_column else np.concatenate)(parts))[0]
+        return compute(
+            dask.delayed(sum if self.by_column else np.concatenate)(parts), title="Reading the matrix"
+        )[0]
 
     def unit(self) -> str:
         with _opened(self.path) as root:

@@ -62,7 +62,7 @@ class Reading:
                 checkpoints.once(unit, copy)
             elif not checkpoints.is_done(unit):
                 tasks.append(checkpoints.task(unit, copy))
-        compute(*tasks)
+        compute(*tasks, title="Reading blocks")
 
 
 def cut(length: int, step: int) -> list[slice]:

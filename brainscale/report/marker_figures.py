@@ -50,7 +50,7 @@ def projection_figure(
         if not outline.any():
             raise BrainscaleError(f"The region {region} is empty here. Choose its parent, or another region.")
         around = f", with {ontology.acronym(structure)} {'outlined' if sheet.planes else 'in blue'}"
-    (maps,) = cluster.compute(weighted_maps(atlas, sets).data)
+    (maps,) = cluster.compute(weighted_maps(atlas, sets).data, title="Drawing maps")
     unit = (
         "Expression"
         if atlas.attrs["unit"] == "unknown"

@@ -68,7 +68,10 @@ def detect_synapses(
     names, blocks = np.array(channels_of(searched), object), _blocks(searched, settings)
 
     sums = np.zeros((4, len(names), volume.sizes["z"]))
-    measured = compute(*(checkpoints.task(f"measure-{n}", _measure, block) for n, block in enumerate(blocks)))
+    measured = compute(
+        *(checkpoints.task(f"measure-{n}", _measure, block) for n, block in enumerate(blocks)),
+        title="Measuring the volume",
+    )
     for part in measured:
         sums[..., part["sections"]] += part["sums"]
     mean, spread = _mean_and_spread(sums[:3].sum(axis=2), names)
@@ -78,7 +81,8 @@ def detect_synapses(
         *(
             checkpoints.task(f"peaks-{n}", _find_peaks, block, mean, spread, threshold, radius)
             for n, block in enumerate(blocks)
-        )
+        ),
+        title="Finding candidates",
     )
     positions, peak, channel = (
         np.concatenate([part[key] for part in parts]) for key in ("at", "peak", "channel")

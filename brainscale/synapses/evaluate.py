@@ -69,6 +69,7 @@ def evaluate_synapses(
             for number, split in enumerate(curve_splits)
         ],
         checkpoints.task("overview", validation.summarize_all, images, paper),
+        title="Cross-validating",
     )
 
     log_p = np.empty((len(names), folds.size, len(data.classes)))

@@ -42,7 +42,8 @@ def predict_synapses(
         *(
             checkpoints.task(f"cubes-{index}", type(adapter).classify, shared, block)
             for index, block in enumerate(data.to_delayed().ravel())
-        )
+        ),
+        title="Classifying",
     )
     found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     probability, channels = found["probability"], model.layout.channels
@@ -77,9 +78,11 @@ def predict_synapses(
 def sample_of(data: da.Array) -> np.ndarray:
     """A few runs of cubes from across the array, so that few chunks are read."""
     if len(data) <= _SAMPLE_RUNS * _SAMPLE_RUN_LENGTH:
-        return compute(data)[0]
+        return compute(data, title="Reading cubes")[0]
     starts = np.linspace(0, len(data) - _SAMPLE_RUN_LENGTH, _SAMPLE_RUNS).astype(int).tolist()
-    return np.concatenate(compute(*(data[start : start + _SAMPLE_RUN_LENGTH] for start in starts)))
+    return np.concatenate(
+        compute(*(data[start : start + _SAMPLE_RUN_LENGTH] for start in starts), title="Reading cubes")
+    )
 
 
 def predictions_table(result: xr.Dataset) -> pd.DataFrame:

@@ -48,7 +48,9 @@ def review_variables(
     rows = np.array(list(picks), np.int64)
     data = chunked(cubes)
     images = (
-        compute(*(data[row].copy() for row in rows.tolist())) if picks else np.empty((0, *data.shape[1:]))
+        compute(*(data[row].copy() for row in rows.tolist()), title="Reading cubes")
+        if picks
+        else np.empty((0, *data.shape[1:]))
     )
     labels = cubes["label"].values[rows] if "label" in cubes else np.full(len(rows), "", object)
     return declare(

@@ -51,7 +51,10 @@ def cluster_synapses(
     sample = sample_of(data)
     layout = replace(layout, centre=layout.centre_of(sample))
     blocks = data.to_delayed().ravel()
-    parts = compute(*(checkpoints.task(f"cubes-{n}", _brightness, b, layout) for n, b in enumerate(blocks)))
+    parts = compute(
+        *(checkpoints.task(f"cubes-{n}", _brightness, b, layout) for n, b in enumerate(blocks)),
+        title="Measuring cubes",
+    )
     brightness = np.concatenate([part["brightness"] for part in parts]).astype(float)
     relative = brightness / np.maximum(brightness.mean(axis=0), 1e-30)
     # Roots of shares: a large and a small synapse of one kind have the same profile.
@@ -67,7 +70,8 @@ def cluster_synapses(
     if not tried:
         raise BrainscaleError("Too few of the cubes differ in their mix of proteins to make subtypes.")
     trials = compute(
-        *(checkpoints.task(f"k-{k}", _try, fitted, k, settings.resamples, settings.seed) for k in tried)
+        *(checkpoints.task(f"k-{k}", _try, fitted, k, settings.resamples, settings.seed) for k in tried),
+        title="Finding subtypes",
     )
     weakest = np.array([trial["stability"].min() for trial in trials])
     silhouette, null = (np.array([trial[key] for trial in trials]) for key in ("silhouette", "null"))

@@ -59,7 +59,9 @@ def train_synapses(cubes: xr.Dataset, **options: Any) -> SynapseModel:
     data = Labelled.of(cubes, settings)
     check_class_sizes(data.codes, data.classes, data.groups, "loo")
     pipeline = make_model(settings.model, data.layout, window=settings.window, seed=settings.seed)
-    (found,) = compute(dask.delayed(_summarize)(data.images(), pipeline, data.codes, data.non_synapse))
+    (found,) = compute(
+        dask.delayed(_summarize)(data.images(), pipeline, data.codes, data.non_synapse), title="Training"
+    )
     pipeline[0].centre_, summary, brightness, anchors = found
     if settings.model in SEARCHES:
         pipeline.set_params(classifier__on_cluster=True)

@@ -84,8 +84,11 @@ def test_a_terminal_gets_a_progress_bar_and_piped_output_does_not(client, monkey
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
-    assert compute({"a": dask.delayed(abs)(-1)}, None) == ({"a": 1}, None)
-    assert "Completed" in terminal.getvalue()
+    monkeypatch.setenv("TERM", "xterm")
+    assert compute({"a": dask.delayed(abs)(-1)}, None, title="Fitting regions") == ({"a": 1}, None)
+    assert "Fitting regions" in terminal.getvalue()
+    with pytest.raises(ValueError, match="invalid literal"):
+        compute(dask.delayed(int)("x"))
     assert not capsys.readouterr().out
 
 

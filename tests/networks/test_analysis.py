@@ -12,6 +12,7 @@ from brainscale.networks import graph, tables
 from brainscale.networks.caveats import grid_caveats, network_caveats
 from brainscale.networks.fitting import Setting
 from brainscale.networks.grid_search import overall_score
+from brainscale.options.networks import NetworkOptions
 from brainscale.store import Checkpoints, locate
 
 
@@ -277,3 +278,8 @@ def test_a_grid_says_when_it_should_be_wider():
     assert "more than 7 networks" in few
     assert "ratio is the lowest tried" in edge
     assert grid_caveats(grid.assign(networks=2 * grid["networks"])) == [edge]
+
+
+@pytest.mark.parametrize("typed", ["3,27-29", "3, 29 – 27", [3, 27, 28, 29]])
+def test_slices_can_be_typed_as_ranges(typed):
+    assert NetworkOptions.checked({"slices": typed}).slices == (3, 27, 28, 29)

@@ -149,7 +149,11 @@ def _look_at_all(files: list[UPath], options: ImportOptions, checkpoints: Checkp
         )
         for run in cut(len(opened), _FILES_PER_TASK)
     ]
-    found = (look for result in compute(*tasks) for look in _LOOKS.validate_json(str(result["looks"])))
+    found = (
+        look
+        for result in compute(*tasks, title="Checking files")
+        for look in _LOOKS.validate_json(str(result["looks"]))
+    )
     looks = dict(zip(opened, found, strict=True))
     return [looks.get(file, _Look()) for file in files]
 
