@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,15 @@ def sized(full, trial):
 
 
 GENES = sized(3041, 40)
+
+
+def cluster(workers: int = 2, **options) -> AbstractContextManager:
+    """A client of the default local cluster. A trial's workers are threads, which start at once."""
+    if options := options | sized({}, {"processes": False}):
+        return brainscale.connect(
+            cluster={"class": "distributed.LocalCluster", "workers": workers, "options": options}
+        )
+    return brainscale.connect(workers)
 
 
 def agea_annotation(name: str) -> tuple[np.ndarray, brainscale.Ontology]:

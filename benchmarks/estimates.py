@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import brainscale
-from benchmarks.common import measure, sized, widened_atlas
+from benchmarks.common import cluster, measure, sized, widened_atlas
 
 STEPS = {
     "simulate": f"genes = {sized(6000, 60)}",
@@ -24,7 +24,7 @@ if __name__ == "__main__":
             file, output = Path(folder, "study.toml"), Path(folder, "out")
             file.write_text(f"[steps.{name}]\n" + STEPS[name].format(atlas=widened_atlas()))
             (plan,) = brainscale.plan_pipeline(file, output).itertuples()
-            with brainscale.connect(2), measure() as used:
+            with cluster(2), measure() as used:
                 brainscale.run_pipeline(file, output)
         print(
             f"{name}, {plan.data}: estimated {plan.worker_gb} GB, measured {used.largest_child_gb:.2f} GB",

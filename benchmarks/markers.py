@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import brainscale
 from benchmarks.common import (
@@ -21,6 +21,7 @@ from benchmarks.common import (
     Measurement,
     agea_annotation,
     allen_atlas,
+    cluster,
     measure,
     sized,
     widened_atlas,
@@ -35,6 +36,8 @@ TOLERANCES = {"localization": 1e-6, "fitting": 1e-6, "eigen_score": 1e-6, "path_
 
 def apart(function: Callable, *arguments: Any) -> Any:
     """In a process of its own, so that its memory is not counted as ours."""
+    if TRIAL:
+        return function(*arguments)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -64,7 +67,7 @@ def against_script(annotation: str, sample: int | None) -> None:
         region for region in ontology.ids if ontology.acronym(region) != "Brain" and region in region_id
     ]
     labels = [ontology.acronym(region) for region in regions]
-    with brainscale.connect() as client:
+    with cluster() as client:
         warm_up(client)
         runs = [timed(store, region_id, ontology, regions=labels, **PAPER_ONLY) for _ in range(sized(5, 1))]
     result, ours = sorted(runs, key=lambda run: run[1].seconds)[len(runs) // 2]
@@ -101,7 +104,7 @@ def describe(result: xr.Dataset, ours: Measurement) -> str:
 
 def whole_ontology() -> None:
     store, some = allen_atlas(sized(4345, 60)), sized({}, {"regions": "CP,TH"})
-    with brainscale.connect() as client:
+    with cluster() as client:
         warm_up(client)
         with measure() as ours:
             result = brainscale.find_markers(brainscale.open_atlas(store), **some)
@@ -112,15 +115,7 @@ def whole_ontology() -> None:
 
 def on_small_workers(title: str, stores: list[Path]) -> None:
     print(f"{title}, widened, default options, on two workers limited to 2 GB each")
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **loopback) as small,
-        Client(small) as client,
-    ):
+    with cluster(memory_limit="2GB") as client:
         warm_up(client)
         workers = set(client.nthreads())
         for store in stores:
@@ -133,8 +128,8 @@ def on_small_workers(title: str, stores: list[Path]) -> None:
 
 
 CASES = {
-    "paper": lambda: against_script("big12", sample=None),
-    "fine": lambda: against_script("fine", sample=8),
+    "paper": lambda: against_script("big12", sample=sized(None, 2)),
+    "fine": lambda: against_script("fine", sample=sized(8, 2)),
     "allen": whole_ontology,
     "tall": lambda: on_small_workers(
         "More voxels", [widened_atlas(copies=copies) for copies in sized((2, 20), (1,))]

@@ -19,7 +19,7 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 from threadpoolctl import threadpool_limits
 
 import brainscale
-from benchmarks.common import AGEA_GRID, DATA, agea_annotation, measure, sized, widened_atlas
+from benchmarks.common import AGEA_GRID, DATA, agea_annotation, cluster, measure, sized, widened_atlas
 from brainscale.kernels.dictionary import Sparsity, learn_dictionary, unit_rows
 from brainscale.options.networks import NetworksStep
 from brainscale.options.simulate import SimulateStep
@@ -161,7 +161,7 @@ def recovery():
 def brain():
     print("SIMULATED data on the Allen annotation: 4,345 genes, default options, two workers")
     allen = {"annotation": "P56_Mouse_gridAnnotation.zip", "ontology": "structure_graph_1.json"}
-    with tempfile.TemporaryDirectory() as folder, brainscale.connect(workers=2):
+    with tempfile.TemporaryDirectory() as folder, cluster():
         atlas, result = f"{folder}/atlas.zarr", f"{folder}/networks"
         steps = [
             SimulateStep(

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import brainscale
-from benchmarks.common import CACHE, allen_atlas, sized
+from benchmarks.common import CACHE, allen_atlas, cluster, sized
 from brainscale.options.enrichment import EnrichStep
 from brainscale.options.markers import MarkersStep
 from brainscale.options.networks import NetworksStep
@@ -119,7 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     output = CACHE / f"report-{given.genes}"
-    with brainscale.connect(workers=given.workers):
+    with cluster(workers=given.workers):
         total, reporting = run_steps(allen_atlas(given.genes), output)
     study = write_study(output)
     print(f"all four reports: {(reporting + study) / (total + study):.0%} of {total + study:.1f} s")

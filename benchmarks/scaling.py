@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 import brainscale
-from benchmarks.common import AGEA_GRID, agea_annotation, sized, widened_atlas
+from benchmarks.common import AGEA_GRID, agea_annotation, cluster, sized, widened_atlas
 from benchmarks.markers import PAPER_ONLY
 from benchmarks.projection import Recorder, busy_seconds, project
 from brainscale.atlas import with_annotation
@@ -109,6 +109,6 @@ def compare(analysis: Callable[[], xr.Dataset], one: Any, two: Any, copies: floa
 
 if __name__ == "__main__":
     cases = {"grid": (grid, whole_grid_copies()), "markers": (markers, 1)}
-    with brainscale.connect(1) as one, brainscale.connect(2) as two:
+    with cluster(1) as one, cluster(2) as two:
         for name in sys.argv[1:] or cases:
             compare(cases[name][0], one, two, cases[name][1])

@@ -22,7 +22,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 import brainscale
-from benchmarks.common import DATA, measure, sized
+from benchmarks.common import DATA, cluster, measure, sized
 from brainscale.images import cubes_per_chunk
 from brainscale.options.synapses import DetectStep, PredictStep
 from brainscale.pipeline.steps import run_step
@@ -148,7 +148,7 @@ def repeated_store(path, chunk, repeats, attributes):
 
 
 def run_measured(step, array):
-    with brainscale.connect(workers=2), measure() as run:
+    with cluster(), measure() as run:
         findings = run_step(step)
     print(findings.headline, findings.table.to_string(index=False), sep="\n")
     print(

@@ -3,14 +3,25 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
+from brainscale.cluster.clients import NO_MONITORING
 from tests.cluster import services
 
 # Before any worker starts, since workers take their keys and endpoint from the environment.
 _S3_PORT = services.isolate_from_aws()
+
+# Several clusters and test processes share the cores. Idle threads and monitors would waste a fifth of them.
+os.environ |= {
+    "DASK_" + key.upper().replace(".", "__").replace("-", "_"): str(v) for key, v in NO_MONITORING.items()
+}
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+dask.config.refresh()
+threadpool_limits(1)
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -33,6 +33,12 @@ _KEEP_FREED_MEMORY = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 16 * 2**20,
 }
+# These feed only the dashboard, which is off, and cost a tenth of a core even when idle.
+NO_MONITORING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 _SCHEDULER_WAIT_MINUTES = 10
 _QUIET_SECONDS = 2
 
@@ -59,7 +65,7 @@ def connect(
         elif workers is None and (current := current_client()):
             client = current
         else:
-            with dask.config.set(_KEEP_FREED_MEMORY):
+            with dask.config.set(_KEEP_FREED_MEMORY | NO_MONITORING):
                 local = stack.enter_context(distributed.LocalCluster(**_local_options(workers)))
             trust(client := stack.enter_context(distributed.Client(local)))
         with same_version(client):
