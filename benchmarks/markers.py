@@ -4,6 +4,7 @@ python -m benchmarks.markers [paper] [fine] [allen] [tall] [wide]
 """
 
 import multiprocessing
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.system import CPU_COUNT
 from distributed import Client
 
 import brainscale
@@ -29,6 +31,8 @@ from benchmarks.common import (
 from benchmarks.markers_script import gram_seconds, run_script
 from brainscale.atlas import Ontology, with_annotation
 
+_ENVIRONMENT_AT_START = dict(os.environ)
+
 PAPER_ONLY = {"panel_size": 0, "validate": False}
 # Coordinate descent stops at a duality gap, so the script's lasso is the less exact of the two.
 TOLERANCES = {"localization": 1e-6, "fitting": 1e-6, "eigen_score": 1e-6, "path_score": 2e-3}
@@ -38,6 +42,9 @@ def apart(function: Callable, *arguments: Any) -> Any:
     """In a process of its own, so that its memory is not counted as ours."""
     if TRIAL:
         return function(*arguments)
+    # A cluster leaves its workers' settings here, which would hold the peer to one thread.
+    os.environ.clear()
+    os.environ.update(_ENVIRONMENT_AT_START)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -67,8 +74,9 @@ def against_script(annotation: str, sample: int | None) -> None:
         region for region in ontology.ids if ontology.acronym(region) != "Brain" and region in region_id
     ]
     labels = [ontology.acronym(region) for region in regions]
-    with cluster() as client:
+    with cluster(CPU_COUNT) as client:
         warm_up(client)
+        slots = sum(client.nthreads().values())
         runs = [timed(store, region_id, ontology, regions=labels, **PAPER_ONLY) for _ in range(sized(5, 1))]
     result, ours = sorted(runs, key=lambda run: run[1].seconds)[len(runs) // 2]
     voxels, genes = result.sizes["place"], result.sizes["gene"]
@@ -85,6 +93,7 @@ def against_script(annotation: str, sample: int | None) -> None:
     )
     sampled = f"  (extrapolated from {len(chosen)} regions)" if sample else ""
     print(f"  script      {seconds:6.1f} s  {script['measurement'].peak_gb:.2f} GB{sampled}")
+    assert TRIAL or script["threads"] == slots, "The two sides did not have the same cores."
     products = f"{ours.seconds / gram:.1f} Gram products of {gram:.2f} s"
     print(f"  {seconds / ours.seconds:.1f} times as fast; {products}")
     compared = result.isel(region=chosen, lambda_fraction=slice(-1))
@@ -104,7 +113,7 @@ def describe(result: xr.Dataset, ours: Measurement) -> str:
 
 def whole_ontology() -> None:
     store, some = allen_atlas(sized(4345, 60)), sized({}, {"regions": "CP,TH"})
-    with cluster() as client:
+    with cluster(CPU_COUNT) as client:
         warm_up(client)
         with measure() as ours:
             result = brainscale.find_markers(brainscale.open_atlas(store), **some)

@@ -9,6 +9,7 @@ import scipy.linalg
 import zarr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
+from threadpoolctl import threadpool_info
 
 from benchmarks.common import measure
 
@@ -51,7 +52,8 @@ def run_script(store: Path, region_id: np.ndarray, regions: list[int], fractions
         results = [_solve(matrix, total, grams[r], sums[r], labels == r, fractions) for r in regions]
         solving = time.perf_counter() - start
     scores = {name: np.array([result[name] for result in results]) for name in results[0]}
-    return {"scores": scores, "measurement": whole, "solving_seconds": solving}
+    threads = min(library["num_threads"] for library in threadpool_info())
+    return {"scores": scores, "measurement": whole, "solving_seconds": solving, "threads": threads}
 
 
 def _solve(matrix, total, gram, product, inside, fractions) -> dict:
