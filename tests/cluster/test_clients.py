@@ -15,6 +15,11 @@ from tests.cluster.services import ROOT, kill, listening, wait_for
 
 OTHER_VERSION = "import brainscale\nbrainscale.__version__ = '0.0.1'\n"
 NO_BRAINSCALE = "import sys\nsys.modules['brainscale'] = None\n"
+ONCE_BOTH_WORK = """
+import glob, time
+while len(glob.glob({!r})) < 2:
+    time.sleep(0.05)
+"""
 
 
 @contextmanager
@@ -47,13 +52,14 @@ def test_a_worker_that_joins_later_takes_no_task_and_stops_the_run(
         (folder / f"{os.getpid()}.ran").touch()
         time.sleep(0.1)
 
+    preload = ONCE_BOTH_WORK.format(str(tmp_path / "*.ran")) + preload
     with (  # noqa: PT012
         pytest.raises(BrainscaleError, match=f"joined with {found} and was shut down"),
         connect(scheduler=scheduler.address),
         odd_worker(scheduler, observer, tmp_path, preload) as worker,
     ):
         try:
-            compute(*(dask.delayed(task)(tmp_path) for _ in range(2000)))
+            compute(*(dask.delayed(task)(tmp_path) for _ in range(600)))
         finally:
             worker.wait(60)
     assert {int(file.stem) for file in tmp_path.glob("*.ran")} == {known.pid for known in scheduler.workers}
