@@ -76,7 +76,6 @@ def against_script(annotation: str, sample: int | None) -> None:
     labels = [ontology.acronym(region) for region in regions]
     with cluster(CPU_COUNT) as client:
         warm_up(client)
-        slots = sum(client.nthreads().values())
         runs = [timed(store, region_id, ontology, regions=labels, **PAPER_ONLY) for _ in range(sized(5, 1))]
     result, ours = sorted(runs, key=lambda run: run[1].seconds)[len(runs) // 2]
     voxels, genes = result.sizes["place"], result.sizes["gene"]
@@ -93,7 +92,7 @@ def against_script(annotation: str, sample: int | None) -> None:
     )
     sampled = f"  (extrapolated from {len(chosen)} regions)" if sample else ""
     print(f"  script      {seconds:6.1f} s  {script['measurement'].peak_gb:.2f} GB{sampled}")
-    assert TRIAL or script["threads"] == slots, "The two sides did not have the same cores."
+    assert TRIAL or script["threads"] == CPU_COUNT, "The two sides did not have the same cores."
     products = f"{ours.seconds / gram:.1f} Gram products of {gram:.2f} s"
     print(f"  {seconds / ours.seconds:.1f} times as fast; {products}")
     compared = result.isel(region=chosen, lambda_fraction=slice(-1))

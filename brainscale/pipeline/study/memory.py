@@ -69,9 +69,8 @@ def _analysing(stage: Stage, atlas: xr.Dataset) -> tuple[str, float]:
         slices = len(getattr(step, "slices", ())) or int(inside.any(axis=0).sum())
         # A slice as stored, its cleaned copies, and the next slices that Dask reads ahead.
         copies = 8 if isinstance(step, NetworkGridStep) else 6
-        return f"{slices:,} slice{'s' * (slices != 1)} × {genes:,} genes", copies * 4 * atlas.sizes[
-            "voxel"
-        ] * genes
+        data = f"{slices:,} slice{'s' * (slices != 1)} × {genes:,} genes"
+        return data, copies * 4 * atlas.sizes["voxel"] * genes
     places = int(inside.sum())
     size = _writing(atlas)[1] / 2
     if isinstance(step, MarkersStep):
