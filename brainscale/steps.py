@@ -85,11 +85,13 @@ class Analysis(Runner[W]):
     def compute(self, checkpoints: store.Checkpoints) -> xr.Dataset:
         raise NotImplementedError
 
-    def write(self, workspace: store.Workspace) -> None:
-        write_result(self.compute(workspace.checkpoints), workspace)
+    def write(self, workspace: store.Workspace) -> xr.Dataset:
+        return write_result(self.compute(workspace.checkpoints), workspace)
 
     def run(self) -> Findings:
-        result = self.kind.loaded(store.open_result(produce(self.step, self.write)))
+        written: list[xr.Dataset] = []
+        folder = produce(self.step, lambda workspace: written.append(self.write(workspace)))
+        result = self.kind.loaded(written[0] if written else store.open_result(folder))
         headline, table = self.kind.summary(result)
         simulated = "SIMULATED data: " * bool(result.attrs.get("simulated"))
         return Findings(f"{simulated}{headline} Wrote {self.step.output}", table, self.kind.notes(result))
@@ -115,10 +117,10 @@ class AtlasAnalysis(Analysis[A]):
         """Whether the atlas's "genes" or "regions" are those that the run will find."""
         return what not in self.atlas.attrs[STAND_INS]
 
-    def write(self, workspace: store.Workspace) -> None:
+    def write(self, workspace: store.Workspace) -> xr.Dataset:
         result = self.compute(workspace.checkpoints)
         result.attrs["notes"] = [*result.attrs.get("notes", ()), *unnamed_regions_note(self.atlas)]
-        write_result(result, workspace, self.atlas)
+        return write_result(result, workspace, self.atlas)
 
 
 def runner_of(step: Step, awaited: Mapping[str, Runner] | None = None) -> Runner:

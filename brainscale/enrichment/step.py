@@ -96,7 +96,7 @@ class Enrich(Analysis[EnrichStep]):
                     "--gene-sets needs a GMT file or a simulated atlas, and this is neither."
                 )
 
-    def write(self, workspace: store.Workspace) -> None:
+    def write(self, workspace: store.Workspace) -> xr.Dataset:
         step = self.step
         queries = store.open_result(step.queries) if is_store(step.queries) else self._lists(step.queries)
         result = enrich(
@@ -107,7 +107,7 @@ class Enrich(Analysis[EnrichStep]):
             orthologues=self.read("orthologues"),
             **step.options(EnrichmentOptions),
         )
-        write_result(result, workspace, after=[step.queries] * is_store(step.queries))
+        return write_result(result, workspace, after=[step.queries] * is_store(step.queries))
 
     @cached_property
     def _gmt(self) -> Callable[[str], GeneSets]:

@@ -1,5 +1,6 @@
 """Charts and tables as plain descriptions. The browser draws them, and so does `drawing`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -140,3 +141,9 @@ def score_text(score: float) -> str:
 def scores_text(fitted: float, heldout: float) -> str:
     held = f"{score_text(heldout)} held out" if np.isfinite(heldout) else "no held-out score"
     return f"{score_text(fitted)} fitted, {held}"
+
+
+def round_length(longest: float) -> float:
+    """The longest scale bar of 1, 2 or 5 times a power of ten that fits."""
+    power = 10.0 ** math.floor(math.log10(longest))
+    return max(step * power for step in (1, 2, 5) if step == 1 or step * power <= longest)

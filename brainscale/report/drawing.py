@@ -15,9 +15,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from brainscale.report.charts import Dots, Heat, Lines, Plate, Series
+from brainscale.report.charts import Dots, Heat, Lines, Plate, Series, round_length
 from brainscale.report.pictures import colour_limits
-from brainscale.report.planes import Plane, Sheet, edges, round_length
+from brainscale.report.planes import Plane, Sheet, edges
 from brainscale.report.style import COLOURS, Figure, literal
 
 _MARKERS = "os^D"

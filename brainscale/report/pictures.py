@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from brainscale.report.planes import Sheet, round_length
+from brainscale.report.charts import round_length
+from brainscale.report.planes import Sheet
 
 SHADES = 63
 _LEAST_NEGATIVE_SHARE = 0.15

@@ -248,9 +248,3 @@ def edges(labels: np.ndarray) -> np.ndarray:
     upright = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1])[:, None, ::-1]
     level = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1])[:, None, ::-1]
     return np.concatenate([upright + np.array([[0, 0], [0, 1]]), level + np.array([[0, 0], [1, 0]])])
-
-
-def round_length(longest: float) -> float:
-    """The longest scale bar of 1, 2 or 5 times a power of ten that fits."""
-    power = 10.0 ** math.floor(math.log10(longest))
-    return max(step * power for step in (1, 2, 5) if step == 1 or step * power <= longest)

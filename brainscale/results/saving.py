@@ -35,8 +35,8 @@ def write_result(
     workspace: store.Workspace,
     atlas: xr.Dataset | None = None,
     after: Sequence[store.Location] = (),
-) -> None:
-    """`after` are the stored results that this one builds on, to show with it."""
+) -> xr.Dataset:
+    """Gives the result as written. `after` are the stored results that it builds on, to show with it."""
     (result, kind), folder, record = with_kind(result), workspace.staged, workspace.provenance
     if atlas is not None:
         result = kind.with_atlas(atlas, result)
@@ -46,6 +46,7 @@ def write_result(
     kind.files(Saving(result, atlas, folder, record["options"]))
     page = report_of([*(read_subject("", location) for location in after), Subject("", result, record)])
     store.write_whole(folder / REPORT, page.encode())
+    return result
 
 
 def to_anndata(

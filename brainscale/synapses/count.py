@@ -201,7 +201,7 @@ def _dataset(study: Study, found: Sequence[Found], is_synapse: np.ndarray, has_c
         return np.array([getattr(own, name) for own in found])
 
     def by_synapse(name: str) -> np.ndarray:
-        return np.concatenate([getattr(own, name) for own in found])[is_synapse]
+        return np.concatenate([getattr(own, name) for own in found]).compress(is_synapse, axis=0)
 
     candidates, is_inner = (
         np.array([len(own.at) for own in found]),

@@ -9,7 +9,7 @@ import numpy as np
 
 from brainscale.synapses.kernels import puncta
 from brainscale.synapses.kernels.levels import noise_reach
-from brainscale.synapses.kernels.smoothing import Smoother, gaussian_weights
+from brainscale.synapses.kernels.smoothing import Smoother, for_kernels, gaussian_weights
 from brainscale.synapses.kernels.tissue import PADDING_WIDTH, imaged_voxels, inner_voxels, scattered_voxels
 from brainscale.synapses.options import BACKGROUND_NM
 
@@ -87,7 +87,7 @@ class _Puncta(NamedTuple):
     channels: np.ndarray
 
     def where(self, rows: np.ndarray) -> "_Puncta":
-        return _Puncta(*(column[rows] for column in self))
+        return self if rows.all() else _Puncta(*(column.compress(rows, axis=0) for column in self))
 
 
 class _Tissue:
@@ -115,27 +115,23 @@ class _Tissue:
 
     def puncta(self, channel: int, threshold: float) -> tuple[np.ndarray, _Puncta]:
         """A channel's smoothed image, and its puncta."""
-        raw, geometry = self.field.images[channel], self.geometry
+        raw, geometry = for_kernels(self.field.images[channel]), self.geometry
         flat, image = self.smooth(raw)
-        darkest = 0.0 if raw.dtype.kind in "ub" else -np.inf
+        darkest = 0.0 if self.field.images.dtype.kind in "ub" else -np.inf
         at, heights = puncta.find_puncta(image, threshold, darkest, geometry.ring, geometry.outline)
         # What lies beyond the imaged tissue counts as background, so a faint punctum on its rim is none.
         keep = heights * self.smooth.imaged_share(at) > threshold
         keep &= ~puncta.is_one_pixel(raw, flat, at, geometry.ring, geometry.centre_weight)
-        sections = puncta.brightest_section(flat, at[keep], geometry.climb)
-        found = _Puncta(at[keep], heights[keep], sections, np.full(len(sections), channel))
+        sections = puncta.brightest_section(flat, at, geometry.climb)
+        found = _Puncta(at, heights, sections, np.full(len(at), channel)).where(keep)
         return image, self.separated(found, found.heights)
 
     def passes(self, at: np.ndarray, heights: np.ndarray, threshold: float) -> np.ndarray:
         """Whether there is signal. On the tissue's rim fewer voxels are averaged, so noise reaches higher."""
-        passes = heights > threshold
-        passes[passes] = heights[passes] * np.sqrt(self.smooth.imaged_share(at[passes])) > threshold
-        return passes
+        return (heights > threshold) & (heights * np.sqrt(self.smooth.imaged_share(at)) > threshold)
 
     def separated(self, found: _Puncta, scores: np.ndarray) -> _Puncta:
-        order = np.argsort(found.at[:, 2], kind="stable")
-        beaten = puncta.outdone(found.at[order] / self.geometry.separation, scores[order].astype(float))
-        return found.where(np.sort(order[~beaten]))
+        return found.where(~puncta.outdone(found.at, scores, self.geometry.separation))
 
 
 def survey(field: Field) -> dict[str, np.ndarray]:
@@ -166,8 +162,9 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
 
     def puncta_of(channels: Sequence[int]) -> _Puncta:
         """A synapse that shows in two of the channels is one."""
-        found = _Puncta(*map(np.concatenate, zip(*(own[channel] for channel in channels), strict=True)))
+        found = own[channels[0]]
         if len(channels) > 1:
+            found = _Puncta(*map(np.concatenate, zip(*(own[channel] for channel in channels), strict=True)))
             found = tissue.separated(found, found.heights / np.maximum(thresholds[found.channels], 1e-30))
         return found.where(tissue.holds(found.at))
 
@@ -176,8 +173,10 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
     places, centres = {}, found.at.copy()
 
     def measure(channel: int, image: np.ndarray) -> None:
-        others, places[channel] = found.channels != channel, found.at.copy()
-        places[channel][others] = puncta.brightest_near(image, found.at[others], geometry.beside)
+        is_own, at = found.channels == channel, found.at
+        if not is_own.all():
+            at = np.where(is_own[:, None], at, puncta.brightest_near(image, at, geometry.beside))
+        places[channel] = at
         heights[:, channel] = puncta.heights_at(image, places[channel], geometry.ring)
 
     for channel, image in smoothed.items():

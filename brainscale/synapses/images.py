@@ -217,9 +217,11 @@ def read_region(volume: xr.DataArray) -> np.ndarray:
     return (data if data.chunks is None else data.compute(scheduler="synchronous")).values
 
 
-def tile_order(positions: np.ndarray) -> np.ndarray:
-    """An order of (n, 3) voxels in which neighbours come together, so that cutting reads little."""
-    return np.lexsort(np.column_stack([positions // _TILE, positions]).T[::-1])
+def tile_ranks(positions: np.ndarray) -> np.ndarray:
+    """Numbers for (n, 3) voxels, in whose order neighbours come together, so that cutting reads little."""
+    tiles = [column // side for column, side in zip(positions.T, _TILE, strict=True)]
+    within = [column - tile * side for column, tile, side in zip(positions.T, tiles, _TILE, strict=True)]
+    return np.ravel_multi_index([*tiles, *within], [*(tile.max(initial=0) + 1 for tile in tiles), *_TILE])
 
 
 def cut_cubes(

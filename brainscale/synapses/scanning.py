@@ -13,7 +13,7 @@ from brainscale.errors import BrainscaleError, listing
 from brainscale.store import Checkpoints
 from brainscale.synapses import detector
 from brainscale.synapses.detector import Field, Lengths, Roles
-from brainscale.synapses.images import ZYX, Image, channels_of, read_region, tile_order, voxel_measure
+from brainscale.synapses.images import ZYX, Image, channels_of, read_region, tile_ranks, voxel_measure
 from brainscale.synapses.options import REACH_NM, SearchOptions
 
 _MOST_BLOCKS = 200_000
@@ -176,26 +176,33 @@ def _joined(
     def rows(name: str) -> np.ndarray:
         return np.concatenate([part[name] for part in parts])
 
-    at, found_in = rows("at"), rows("found_in")
-    order = np.lexsort([found_in, rows("heights")[np.arange(len(at)), found_in]])
-    order = order[tile_order(at[order])]
-    sample = np.sort(np.concatenate([part["sample"] for part in parts], axis=1))
+    order = np.argsort(ranks := tile_ranks(rows("at")))
+    # The few that share a voxel get an order that does not depend on the blocks.
+    is_tied = np.diff(ranks[order]) == 0
+    tied = order[places := np.union1d(np.flatnonzero(is_tied), np.flatnonzero(is_tied) + 1)]
+    found_in = rows("found_in")[tied]
+    order[places] = tied[np.lexsort([tied, found_in, rows("heights")[tied, found_in], ranks[tied]])]
+
+    def ordered(name: str) -> np.ndarray:
+        return rows(name).take(order, axis=0)
+
+    sample = np.sort(np.concatenate([part["sample"] for part in parts], axis=1).astype(np.float32))
     tops = np.fmax.reduce(brightest, axis=1)
     at_top = sum(part["at_brightest"] * (np.fmax.reduce(part["brightest"], axis=1) == tops) for part in parts)
     measure, sampled = voxel_measure(volume.attrs["voxel_nm"]), sample.shape[1]
     return Found(
-        at[order].astype(np.int64),
-        found_in[order],
-        rows("heights")[order],
-        rows("sizes")[order] * np.float32(measure),
-        rows("paired")[order],
-        (rows("is_inner") & ~lost[rows("section")])[order],
+        ordered("at").astype(np.int64),
+        ordered("found_in"),
+        ordered("heights"),
+        ordered("sizes") * np.float32(measure),
+        ordered("paired"),
+        ordered("is_inner") & ~lost[ordered("section")],
         float(voxels.sum() * measure),
         float(inner_voxels[~lost].sum() * measure),
         np.sum([part["puncta"] for part in parts], axis=0),
         float(sum(part["partnered"] for part in parts) / sampled) if sampled else np.nan,
         sample[:, : -(-sampled // 2)].mean(axis=1, dtype=float) if sampled else np.full(channels, np.nan),
-        np.minimum(np.isin(tops, _CEILINGS) * at_top / max(voxels.sum(), 1), 1),
+        np.minimum((tops[:, None] == _CEILINGS).any(axis=1) * at_top / max(voxels.sum(), 1), 1),
         (at_top >= np.prod(volume.shape[1:])) | (voxels.any() & ~(tops > 0) & (at_top >= voxels.sum())),
         {channel: np.flatnonzero(sections) for channel, sections in blank.items() if sections.any()},
     )

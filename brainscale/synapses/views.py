@@ -10,8 +10,7 @@ import xarray as xr
 from PIL import Image
 
 from brainscale.report.chapter import counted, joined
-from brainscale.report.charts import Block, View
-from brainscale.report.planes import round_length
+from brainscale.report.charts import Block, View, round_length
 from brainscale.synapses.images import is_flat
 from brainscale.synapses.variables import prefixed_table
 

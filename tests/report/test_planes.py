@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import brainscale
+from brainscale.report.charts import round_length
 from brainscale.report.pictures import SHADES, Pictures
-from brainscale.report.planes import edges, round_length, slice_sheet, whole_sheet
+from brainscale.report.planes import edges, slice_sheet, whole_sheet
 
 
 def empty_atlas(shape, voxel_mm=(0.3, 0.2, 0.1)):

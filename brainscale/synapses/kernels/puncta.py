@@ -33,13 +33,13 @@ def find_puncta(
 
     A maximum is part of a brighter one within `reach` unless 15% of its height is lost between them.
     """
-    points = np.empty((2**12, 3), np.int64)
+    points = np.empty((2**14, 3), np.int64)
     while (count := _maxima(image, np.float32(darkest + 0.999 * threshold), points)) > len(points):
         points = np.empty((count, 3), np.int64)
     heights = heights_at(image, points[:count], ring)
-    points, heights = points[:count][heights > threshold], heights[heights > threshold]
-    stands_alone = _flood(image, points, _LEAST_DIP * heights, reach, False)[0] > 0
-    return points[stands_alone], heights[stands_alone]
+    drops = _LEAST_DIP * heights * (heights > threshold)
+    rows = _flood(image, points[:count], drops, reach, False)[0].nonzero()[0]
+    return points.take(rows, axis=0), heights[rows]
 
 
 def is_one_pixel(
@@ -51,14 +51,7 @@ def is_one_pixel(
     """
     if centre_weight > _MOST_CENTRE_WEIGHT:
         return np.zeros(len(points), bool)
-    (z, y, x), (_, height, width) = points.T, raw.shape
-    # At a side the neighbour is the one within, as in a mirror.
-    rows, columns = (
-        [np.abs(at - 1), size - 1 - np.abs(size - 2 - at)] for at, size in ((y, height), (x, width))
-    )
-    beside = [raw[z, row % height, x] for row in rows] + [raw[z, y, column % width] for column in columns]
-    excess = raw[z, y, x].astype(np.float32) - np.fmax.reduce(beside)
-    return excess * centre_weight > _MOST_OWN_SHARE * heights_at(flat, points, ring)
+    return _over_neighbours(raw, points) * centre_weight > _MOST_OWN_SHARE * heights_at(flat, points, ring)
 
 
 def outline(
@@ -88,33 +81,52 @@ def _maxima(image: np.ndarray, least: np.float32, points: np.ndarray) -> int:
     """Count the voxels over `least` that none of their 26 neighbours passes, and keep those that fit."""
     depth, height, width = image.shape
     count = 0
-    # A vectorized test marks the few voxels that are worth a closer look, which are then sought by eights.
+    # A vectorized test marks the maxima within a section, which are then sought by eights.
     marks = np.zeros(-(-width // 8) * 8, np.uint8)
-    eights, inner = marks.view(np.uint64), marks[1:]
+    eights = marks.view(np.uint64)
     for z in range(depth):
         for y in range(height):
             row, above, below = image[z, y], image[z, max(y - 1, 0)], image[z, min(y + 1, height - 1)]
-            own, right, over, under = row[1:], row[2:], above[1:], below[1:]
             for x in range(width - 2):
-                top = own[x]
-                inner[x] = (
-                    (top > least) & (top > row[x]) & (top >= right[x]) & (top >= over[x]) & (top >= under[x])
+                top = row[x + 1]
+                marks[x + 1] = (
+                    ((top > least) & (top > row[x]) & (top >= row[x + 2]))
+                    & ((top >= above[x]) & (top >= above[x + 1]) & (top >= above[x + 2]))
+                    & ((top >= below[x]) & (top >= below[x + 1]) & (top >= below[x + 2]))
                 )
             marks[0], marks[width - 1] = row[0] > least, row[width - 1] > least
             for eight in range(len(eights)):
-                for x in range(8 * eight, 8 * eight + 8 * (eights[eight] > 0)):
+                if not eights[eight]:
+                    continue
+                for x in range(8 * eight, 8 * eight + 8):
                     if not marks[x]:
                         continue
                     brightest = row[x]
-                    for near_z in range(max(z - 1, 0), min(z + 2, depth)):
-                        for near_y in range(max(y - 1, 0), min(y + 2, height)):
-                            for near_x in range(max(x - 1, 0), min(x + 2, width)):
-                                brightest = max(brightest, image[near_z, near_y, near_x])
+                    if depth > 1 or x == 0 or x == width - 1:
+                        for near_z in range(max(z - 1, 0), min(z + 2, depth)):
+                            for near_y in range(max(y - 1, 0), min(y + 2, height)):
+                                for near_x in range(max(x - 1, 0), min(x + 2, width)):
+                                    brightest = max(brightest, image[near_z, near_y, near_x])
                     if brightest == row[x]:
                         if count < len(points):
                             points[count, 0], points[count, 1], points[count, 2] = z, y, x
                         count += 1
     return count
+
+
+@numba.njit(cache=True, nogil=True)
+def _over_neighbours(raw: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return how much brighter each point is than the four pixels beside it."""
+    _, height, width = raw.shape
+    excess = np.empty(len(points), np.float32)
+    for row in range(len(points)):
+        z, y, x = points[row, 0], points[row, 1], points[row, 2]
+        # At a side the neighbour is the one within, as in a mirror.
+        up, down = min(abs(y - 1), height - 1), max(height - 1 - abs(height - 2 - y), 0)
+        left, right = min(abs(x - 1), width - 1), max(width - 1 - abs(width - 2 - x), 0)
+        beside = np.fmax(np.fmax(raw[z, up, x], raw[z, down, x]), np.fmax(raw[z, y, left], raw[z, y, right]))
+        excess[row] = np.float32(raw[z, y, x]) - np.float32(beside)
+    return excess
 
 
 @numba.njit(cache=True, nogil=True)
@@ -125,19 +137,23 @@ def heights_at(image: np.ndarray, points: np.ndarray, ring: np.ndarray) -> np.nd
     is no punctum, and neighbouring puncta do not raise the background.
     """
     _, height, width = image.shape
-    heights = np.empty(len(points), np.float32)
+    heights, values = np.empty(len(points), np.float32), image.ravel()
+    offsets, reach = _offsets(ring, height, width)
     for row in range(len(points)):
         z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        background = np.float32(np.inf)
+        at, background = (z * height + y) * width + x, np.float32(np.inf)
+        is_clear = (reach[1] <= y) & (y < height - reach[1]) & (reach[2] <= x) & (x < width - reach[2])
         for pair in range(len(ring)):
-            brighter = np.float32(-np.inf)
-            for side in range(-1, 2, 2):
-                near_y, near_x = y + side * ring[pair, 1], x + side * ring[pair, 2]
-                if (near_y >= 0) & (near_y < height) & (near_x >= 0) & (near_x < width):
-                    brighter = max(brighter, image[z, near_y, near_x])
+            if is_clear:
+                brighter = max(values[np.uint64(at - offsets[pair])], values[np.uint64(at + offsets[pair])])
+            else:
+                brighter = np.float32(-np.inf)
+                for side in range(-1, 2, 2):
+                    if 0 <= y + side * ring[pair, 1] < height and 0 <= x + side * ring[pair, 2] < width:
+                        brighter = max(brighter, values[at + side * offsets[pair]])
             if brighter > -np.inf:
                 background = min(background, brighter)
-        heights[row] = max(image[z, y, x] - background, np.float32(0))
+        heights[row] = max(values[at] - background, np.float32(0))
     return heights
 
 
@@ -145,19 +161,36 @@ def heights_at(image: np.ndarray, points: np.ndarray, ring: np.ndarray) -> np.nd
 def brightest_near(image: np.ndarray, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return the brightest voxel within `steps` of each point."""
     depth, height, width = image.shape
-    places = np.empty((len(points), 3), np.int64)
+    places, values = np.empty((len(points), 3), np.int64), image.ravel()
+    offsets, reach = _offsets(steps, height, width)
     for row in range(len(points)):
         z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        top, best = np.float32(-np.inf), len(steps) // 2
+        at, top, best = (z * height + y) * width + x, np.float32(-np.inf), len(steps) // 2
+        is_clear = min(z, depth - 1 - z) >= reach[0] and min(y, height - 1 - y) >= reach[1]
+        is_clear &= min(x, width - 1 - x) >= reach[2]
         for step in range(len(steps)):
-            near_z, near_y, near_x = z + steps[step, 0], y + steps[step, 1], x + steps[step, 2]
-            if (min(near_z, near_y, near_x) >= 0) & (near_z < depth) & (near_y < height) & (near_x < width):
-                value = image[np.uint64(near_z), np.uint64(near_y), np.uint64(near_x)]
-                best = step if value > top else best
+            if is_clear or (
+                (0 <= z + steps[step, 0] < depth)
+                and (0 <= y + steps[step, 1] < height)
+                and (0 <= x + steps[step, 2] < width)
+            ):
+                value = values[np.uint64(at + offsets[step])]
+                best += (step - best) * (value > top)  # A branch here would often be guessed wrong.
                 top = max(top, value)
         for axis in range(3):
             places[row, axis] = points[row, axis] + steps[best, axis]
     return places
+
+
+@numba.njit(cache=True, nogil=True)
+def _offsets(steps: np.ndarray, height: int, width: int) -> tuple[np.ndarray, tuple[int, int, int]]:
+    """Return the steps as distances in memory, and the longest along each axis."""
+    offsets, most_z, most_y, most_x = np.empty(len(steps), np.int64), 0, 0, 0
+    for step in range(len(steps)):
+        z, y, x = steps[step, 0], steps[step, 1], steps[step, 2]
+        offsets[step] = (z * height + y) * width + x
+        most_z, most_y, most_x = max(most_z, abs(z)), max(most_y, abs(y)), max(most_x, abs(x))
+    return offsets, (most_z, most_y, most_x)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -168,45 +201,52 @@ def _flood(
 
     Unless the flood runs `downhill`, the number is 0 once it meets a brighter voxel, or an earlier equal one.
     """
-    sizes, centres = np.zeros(len(points), np.int64), np.zeros((len(points), 3))
-    seen_by = np.zeros((2 * reach[0] + 1, 2 * reach[1] + 1, 2 * reach[2] + 1), np.int64)
-    queue = np.zeros((seen_by.size, 3), np.int64)
+    depth, height, width = image.shape
+    sizes, centres, values = np.zeros(len(points), np.int64), np.zeros((len(points), 3)), image.ravel()
+    # The cells of a box around the point, with the step to each, and the last point whose flood met it.
+    rows, columns = 2 * reach[1] + 1, 2 * reach[2] + 1
+    cells = (2 * reach[0] + 1) * rows * columns
+    steps, seen_by = np.empty((cells, 3), np.int64), np.zeros(cells, np.int64)
+    for cell in range(cells):
+        steps[cell, 0], steps[cell, 1] = cell // (rows * columns) - reach[0], cell // columns % rows - reach[1]
+        steps[cell, 2] = cell % columns - reach[2]
+    queue = np.empty(cells + 1, np.uint64)
     for row in range(len(points)):
         z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        low_z, high_z = -min(reach[0], z), min(reach[0], image.shape[0] - 1 - z)
-        low_y, high_y = -min(reach[1], y), min(reach[1], image.shape[1] - 1 - y)
-        low_x, high_x = -min(reach[2], x), min(reach[2], image.shape[2] - 1 - x)
+        low_z, high_z = -min(reach[0], z), min(reach[0], depth - 1 - z)
+        low_y, high_y = -min(reach[1], y), min(reach[1], height - 1 - y)
+        low_x, high_x = -min(reach[2], x), min(reach[2], width - 1 - x)
         top = image[z, y, x]
         level, done, count = top - drops[row], 0, 1 if drops[row] > 0 else 0
         mass = sum_z = sum_y = sum_x = 0.0
-        seen_by[reach[0], reach[1], reach[2]] = row + 1
+        queue[0], seen_by[cells // 2] = cells // 2, row + 1
         while done < count:
-            deeper, down, along = queue[done, 0], queue[done, 1], queue[done, 2]
-            value = image[z + deeper, y + down, x + along]
-            if not downhill and (value > top or (value == top and (deeper, down, along) < (0, 0, 0))):
+            own = queue[np.uint64(done)]
+            cell, deeper, down, along = np.int64(own), steps[own, 0], steps[own, 1], steps[own, 2]
+            at = ((z + deeper) * height + y + down) * width + x + along
+            value = values[np.uint64(at)]
+            if not downhill and (value > top or (value == top and cell < cells // 2)):
                 count = 0
                 break
             weight = value - level
             mass += weight
             sum_z, sum_y, sum_x = sum_z + weight * deeper, sum_y + weight * down, sum_x + weight * along
             # From a point on the flank of a punctum, the flood may first climb it.
-            highest = value if downhill and value < top else np.inf
-            for dz, dy, dx in (
-                (deeper, down, along - 1),
-                (deeper, down, along + 1),
-                (deeper, down - 1, along),
-                (deeper, down + 1, along),
-                (deeper - 1, down, along),
-                (deeper + 1, down, along),
+            highest = value if downhill and value < top else np.float32(np.inf)
+            for may, near, place in (
+                (along > low_x, cell - 1, at - 1),
+                (along < high_x, cell + 1, at + 1),
+                (down > low_y, cell - columns, at - width),
+                (down < high_y, cell + columns, at + width),
+                (deeper > low_z, cell - rows * columns, at - height * width),
+                (deeper < high_z, cell + rows * columns, at + height * width),
             ):
-                if (dz < low_z) | (dz > high_z) | (dy < low_y) | (dy > high_y) | (dx < low_x) | (dx > high_x):
-                    continue
-                other = image[np.uint64(z + dz), np.uint64(y + dy), np.uint64(x + dx)]
-                place = np.uint64(reach[0] + dz), np.uint64(reach[1] + dy), np.uint64(reach[2] + dx)
-                if (other >= level) & (other <= highest) & (seen_by[place] <= row):
-                    seen_by[place] = row + 1
-                    queue[count, 0], queue[count, 1], queue[count, 2] = dz, dy, dx
-                    count += 1
+                if may:
+                    # Written either way, since a branch on the image would often be guessed wrong.
+                    other, last = values[np.uint64(place)], seen_by[np.uint64(near)]
+                    joins = (other >= level) & (other <= highest) & (last <= row)
+                    queue[np.uint64(count)], seen_by[np.uint64(near)] = near, max(last, (row + 1) * joins)
+                    count += joins
             done += 1
         sizes[row] = count
         if mass > 0:
@@ -214,19 +254,25 @@ def _flood(
     return sizes, centres
 
 
-@numba.njit(cache=True, nogil=True)
-def outdone(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Return whether each point has a higher score, or an earlier equal one, within a distance of 1.
+def outdone(points: np.ndarray, scores: np.ndarray, separation: np.ndarray) -> np.ndarray:
+    """Return whether each point has a higher score within `separation`. Of equals, the leftmost wins."""
+    return _outdone(points, scores.astype(float), separation, points[:, 1].argsort(kind="stable"))
 
-    The points are floats, sorted by their last coordinate.
-    """
+
+@numba.njit(cache=True, nogil=True)
+def _outdone(points: np.ndarray, scores: np.ndarray, separation: np.ndarray, by_y: np.ndarray) -> np.ndarray:
     beaten = np.zeros(len(points), np.bool_)
-    for first in range(len(points)):
-        for second in range(first + 1, len(points)):
-            along = points[second, 2] - points[first, 2]
-            if along > 1 + 1e-6:
+    per_z, per_y, per_x = 1 / separation[0], 1 / separation[1], 1 / separation[2]
+    for rank in range(len(points)):
+        first = by_y[rank]
+        for later in range(rank + 1, len(points)):
+            second = by_y[later]
+            down = (points[second, 1] - points[first, 1]) * per_y
+            if down > 1 + 1e-6:
                 break
-            deeper, down = points[second, 0] - points[first, 0], points[second, 1] - points[first, 1]
+            deeper = (points[second, 0] - points[first, 0]) * per_z
+            along = (points[second, 2] - points[first, 2]) * per_x
             if deeper * deeper + down * down + along * along <= 1 + 1e-6:
-                beaten[second if scores[first] >= scores[second] else first] = True
+                is_first_best = (scores[first], along, second) > (scores[second], 0.0, first)
+                beaten[second if is_first_best else first] = True
     return beaten

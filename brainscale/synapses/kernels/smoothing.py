@@ -1,5 +1,7 @@
 """Gaussian smoothing of (z, y, x) arrays, whose value at a voxel depends only on a bounded neighbourhood."""
 
+from functools import lru_cache
+
 import numba
 import numpy as np
 
@@ -16,10 +18,7 @@ class Smoother:
 
     def __init__(self, weights: list[np.ndarray], shape: tuple[int, ...], imaged: np.ndarray | None) -> None:
         self.weights, self.shape = weights, shape
-        self.inside = [
-            np.convolve(np.ones(size), own)[len(own) // 2 :] for size, own in zip(shape, weights, strict=True)
-        ]
-        """Along each axis: the share of the weights that lies within the image."""
+        self.inside = [_inside(size, tuple(own)) for size, own in zip(shape, weights, strict=True)]
         self.gaps = None if imaged is None else np.flatnonzero(~imaged)
         self.rims = []
         """For each of the two results: the voxels beside a gap, and the share of their weights imaged."""
@@ -42,7 +41,7 @@ class Smoother:
 
     def imaged_share(self, points: np.ndarray) -> np.ndarray:
         """Return the share of the weights around each of (n, 3) voxels that lies on imaged ones."""
-        shares = self.inside[0][points[:, 0]] * self.inside[1][points[:, 1]] * self.inside[2][points[:, 2]]
+        shares = _products(*self.inside, points)
         if self.rims and len((rim := self.rims[1])[0]):
             places = np.ravel_multi_index(points.T, self.shape)
             rows = np.searchsorted(rim[0], places).clip(max=len(rim[0]) - 1)
@@ -50,10 +49,28 @@ class Smoother:
         return shares
 
 
+@lru_cache
+def _inside(size: int, weights: tuple[float, ...]) -> np.ndarray:
+    """Return the share of the weights that lies within the image, along an axis."""
+    return np.convolve(np.ones(size), weights)[len(weights) // 2 :]
+
+
+@numba.njit(cache=True, nogil=True)
+def _products(by_z: np.ndarray, by_y: np.ndarray, by_x: np.ndarray, points: np.ndarray) -> np.ndarray:
+    products = np.empty(len(points))
+    for row in range(len(points)):
+        products[row] = by_z[points[row, 0]] * by_y[points[row, 1]] * by_x[points[row, 2]]
+    return products
+
+
+def for_kernels(image: np.ndarray) -> np.ndarray:
+    """Return the image as one of the three types for which kernels are compiled."""
+    return np.require(image, image.dtype if image.dtype in (np.uint8, np.uint16) else np.float32, ["C", "W"])
+
+
 def _both(image: np.ndarray, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    dtype = image.dtype if image.dtype in (np.uint8, np.uint16) else np.float32
     flat = np.empty(image.shape, np.float32)
-    _within_sections(np.require(image, dtype, ["C", "W"]), weights[1], weights[2], flat)
+    _within_sections(for_kernels(image), weights[1], weights[2], flat)
     if len(image) == 1:
         return flat, flat
     deep = np.empty_like(flat)
@@ -63,37 +80,55 @@ def _both(image: np.ndarray, weights: list[np.ndarray]) -> tuple[np.ndarray, np.
 
 @numba.njit(cache=True, nogil=True)
 def _mirrored(index: int, size: int) -> int:
-    index %= 2 * size
-    return index if index < size else 2 * size - 1 - index
+    while not 0 <= index < size:
+        index = -1 - index if index < 0 else 2 * size - 1 - index
+    return index
+
+
+@numba.njit(cache=True, nogil=True)
+def _by_threes(weights: np.ndarray) -> np.ndarray:
+    """Return the middle weight and those after it, which zeros fill up to a multiple of three."""
+    reach = len(weights) // 2
+    half = np.zeros(1 + 3 * max(-(-reach // 3), 1), np.float32)
+    for step in range(reach + 1):
+        half[step] = weights[reach + step]
+    return half
 
 
 @numba.njit(cache=True, nogil=True)
 def _within_sections(image: np.ndarray, down: np.ndarray, along: np.ndarray, out: np.ndarray) -> None:
-    """A row at a time, so that it stays in the cache and the inner loops vectorize."""
+    """A row at a time, so that it stays in the cache, and three pairs of neighbours in each pass over it."""
     depth, height, width = image.shape
-    rows, reach = len(down) // 2, len(along) // 2
+    down, along = _by_threes(down), _by_threes(along)
+    reach = len(along) - 1
     line = np.empty(width + 2 * reach, np.float32)
     middle = line[reach : reach + width]
     for z in range(depth):
+        section = image[z]
         for y in range(height):
-            source, weight = image[z, y], down[rows]
-            for x in range(width):
-                middle[x] = weight * np.float32(source[x])
-            for step in range(1, rows + 1):
-                above, below = image[z, _mirrored(y - step, height)], image[z, _mirrored(y + step, height)]
-                weight = down[rows + step]
+            for step in range(1, len(down), 3):
+                own, first, second, third = down[0], down[step], down[step + 1], down[step + 2]
+                a, b = section[_mirrored(y - step, height)], section[_mirrored(y + step, height)]
+                c, d = section[_mirrored(y - step - 1, height)], section[_mirrored(y + step + 1, height)]
+                e, f = section[_mirrored(y - step - 2, height)], section[_mirrored(y + step + 2, height)]
+                source = section[y]
                 for x in range(width):
-                    middle[x] += weight * (np.float32(above[x]) + np.float32(below[x]))
+                    total = own * np.float32(source[x]) if step == 1 else middle[x]
+                    total += first * (np.float32(a[x]) + np.float32(b[x]))
+                    total += second * (np.float32(c[x]) + np.float32(d[x]))
+                    middle[x] = total + third * (np.float32(e[x]) + np.float32(f[x]))
             for step in range(1, reach + 1):
                 line[reach - step] = middle[_mirrored(-step, width)]
                 line[reach + width - 1 + step] = middle[_mirrored(width - 1 + step, width)]
-            target, weight = out[z, y], along[reach]
-            for x in range(width):
-                target[x] = weight * middle[x]
-            for step in range(1, reach + 1):
-                left, right, weight = line[reach - step :], line[reach + step :], along[reach + step]
+            target = out[z, y]
+            for step in range(1, reach + 1, 3):
+                own, first, second, third = along[0], along[step], along[step + 1], along[step + 2]
+                left, right = line[reach - step - 2 :], line[reach + step :]
                 for x in range(width):
-                    target[x] += weight * (left[x] + right[x])
+                    total = own * middle[x] if step == 1 else target[x]
+                    total += first * (left[x + 2] + right[x])
+                    total += second * (left[x + 1] + right[x + 1])
+                    target[x] = total + third * (left[x] + right[x + 2])
 
 
 @numba.njit(cache=True, nogil=True)

@@ -18,6 +18,9 @@ def imaged_voxels(images: np.ndarray) -> np.ndarray | None:
     Where the background itself is zero, only wide bands along the sides can be told from it.
     """
     measured = np.isfinite(images).all(axis=0) if images.dtype.kind == "f" else None
+    measured = None if measured is None or measured.all() else measured
+    if measured is None and not _may_be_padded(images):
+        return None
     lit = images[0] != 0
     for image in images[1:]:
         lit |= image != 0
@@ -25,11 +28,21 @@ def imaged_voxels(images: np.ndarray) -> np.ndarray | None:
         lit &= measured
     imaged = lit.copy()
     if not _keep_all_but_padding(imaged, PADDING_WIDTH):
-        return None if measured is None or measured.all() else measured
+        return measured
     if np.count_nonzero(lit) < _LEAST_LIT_SHARE * np.count_nonzero(imaged):
         imaged[:] = False
         imaged[:, _without_bands(lit.any(axis=(0, 2))), _without_bands(lit.any(axis=(0, 1)))] = True
     return imaged if measured is None else imaged & measured
+
+
+def _may_be_padded(images: np.ndarray) -> bool:
+    """A square of zeros lies along a side, or across one of a few rows."""
+    height, width = images.shape[2:]
+    rows = images.take([*range(0, height, PADDING_WIDTH), -1], axis=2).any(axis=0)
+    sides = images.take([0, -1], axis=3).any(axis=0).swapaxes(1, 2)
+    return any(
+        bytes(min(PADDING_WIDTH, length)) in lit.tobytes() for lit, length in ((rows, width), (sides, height))
+    )
 
 
 def _without_bands(lit: Any) -> slice:

@@ -51,14 +51,14 @@ class Evaluate(CubeReader, Analysis):
 
 
 class Train(Evaluate):
-    def write(self, workspace: Workspace) -> None:
+    def write(self, workspace: Workspace) -> xr.Dataset:
         step, cubes = self.step, cubes_of(self.step)
         only = {"model": [step.model], "stress": False}
         settings = step.options(options.ValidationOptions) | only
         result = evaluate_synapses(cubes, checkpoints=workspace.checkpoints, **settings)
         model = train_synapses(cubes, **step.options(options.TrainingOptions))
         save_model(model, workspace.staged / FILE_NAME, overwrite=True)
-        write_result(result, workspace)
+        return write_result(result, workspace)
 
 
 class Cluster(CubeReader, Analysis):
