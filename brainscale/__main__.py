@@ -9,8 +9,7 @@ from brainscale.terminal import one_line_on_ctrl_c, spell_what_cannot_be_shown
 def main() -> None:
     with one_line_on_ctrl_c():
         spell_what_cannot_be_shown()
-        # The libraries' million objects live to the end, and searching them for cycles costs a second.
-        gc.set_threshold(50_000)
+        gc.disable()  # Until the command has loaded its libraries.
         atexit.register(gc.freeze)
         # Once a block this large is freed, glibc reuses smaller ones, and does not fault each in afresh.
         bytes(30 * 2**20)

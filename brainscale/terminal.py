@@ -2,6 +2,7 @@
 
 import _thread
 import codecs
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,14 @@ _TIDYING_SECONDS = 20
 _REPEAT_IGNORED_SECONDS = 3
 _WIPE_PROGRESS_BAR = "\r\x1b[2K\x1b[?25h"
 _SPELLINGS = {"−": "-", "≤": "<=", "≥": ">=", "≈": "~", "→": "->"}
+
+
+def collect_garbage_from_here() -> None:
+    """The libraries' million objects live to the end, and searching them for cycles costs a second."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
 
 
 def spell_what_cannot_be_shown() -> None:

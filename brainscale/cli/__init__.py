@@ -13,6 +13,7 @@ from brainscale.cli.parameters import cluster_parameters, step_parameters, step_
 from brainscale.cli.study import demo, run
 from brainscale.options import Step
 from brainscale.registry import steps
+from brainscale.terminal import collect_garbage_from_here
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -31,6 +32,7 @@ def _run(model: type[Step], /, **given: Any) -> None:
 
         check_paths(step)
         runner = runner_of(step)
+        collect_garbage_from_here()
         with connection(**where)([runner]) if model.uses_cluster else nullcontext():
             show(runner.run())
 

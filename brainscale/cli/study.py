@@ -8,6 +8,7 @@ import click
 from brainscale.cli.messages import plain_errors, show
 from brainscale.cli.parameters import cluster_parameters
 from brainscale.errors import BrainscaleError, redact
+from brainscale.terminal import collect_garbage_from_here
 
 _SIMULATED = (
     "All of the demo's data is simulated, with planted answers. None of it is a finding about the brain."
@@ -51,6 +52,7 @@ def run(
         from brainscale.study.placement import connection
         from brainscale.study.run import plan_pipeline, run_pipeline
 
+        collect_garbage_from_here()
         cluster = connection(**where)
         study: dict[str, Any] = {"pipeline": pipeline, "output": output, "settings": settings, "redo": redo}
         if dry_run:

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
 from upath import UPath
 
 from brainscale.store.locations import write_whole
 
 _BREAKS_AS_SPACES = str.maketrans("\t\r\n", "   ")
+_ROWS_AT_ONCE = 5000
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
@@ -22,25 +21,30 @@ def _cell(value: object) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _cells(column: pd.Series) -> pa.Array:
-    """Each distinct value is spelled once, which makes a long table ten times as quick as `to_csv`."""
-    # Among objects, 1 and True would count as one value.
-    codes, values = pd.factorize(column.map(_cell, na_action="ignore") if column.dtype == object else column)
-    if column.dtype == object:
-        texts = list(values)
-    elif is_numeric_dtype(values):
-        texts = np.asarray(values).astype(str).tolist()
-    else:
-        texts = list(map(_cell, values))
-    return pa.array(["", *texts], pa.large_string()).take(codes + 1)
+def _spelled(column: pd.Series, end: str) -> tuple[np.ndarray, np.ndarray]:
+    """The text of each distinct value, and which of them each row has."""
+    if column.dtype == object:  # Where 1 and True would count as one value.
+        column = pd.Series(list(map(_cell, column.where(column.notna(), ""))), dtype=object)
+    codes, values = pd.factorize(column)
+    spell = str if column.dtype == object else _cell
+    texts = np.asarray(values).astype(str).tolist() if is_numeric_dtype(values) else map(spell, values)
+    return np.array([text + end for text in (*texts, "")], object), codes
 
 
 def write_csv(table: pd.DataFrame, path: UPath) -> None:
-    """Write a table without its index. Text that a spreadsheet would run gets a leading apostrophe."""
-    comma = pa.scalar(",", pa.large_string())
-    rows = pc.binary_join_element_wise(*(_cells(column) for _, column in table.items()), comma)
-    lines = [",".join(map(_cell, table.columns)), *rows.to_numpy(zero_copy_only=False)]
-    write_whole(path, "".join([(line or '""') + "\n" for line in lines]).encode())
+    """Write a table without its index. Text that a spreadsheet would run gets a leading apostrophe.
+
+    Values repeat in long tables, and spelling each once is several times as quick as `to_csv`.
+    """
+    ends = [","] * (table.shape[1] - 1) + ["\n"]
+    columns = [_spelled(column, end) for (_, column), end in zip(table.items(), ends, strict=False)]
+    if len(columns) == 1:  # Readers skip an empty line.
+        columns[0][0][columns[0][0] == "\n"] = '""\n'
+    parts = [",".join(map(_cell, table.columns)) + "\n"]
+    for first in range(0, len(table) * bool(columns), _ROWS_AT_ONCE):
+        cells = np.column_stack([texts[codes[first : first + _ROWS_AT_ONCE]] for texts, codes in columns])
+        parts.append("".join(cells.ravel().tolist()))
+    write_whole(path, "".join(parts).encode())
 
 
 def file_names(labels: Iterable[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Two levels of a channel: what noise can reach, and how high its bright puncta are."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 _PATCH = 16
 _MOST_PATCHES = 512
@@ -22,19 +23,22 @@ def noise_reach(image: np.ndarray, imaged: np.ndarray | None, weights: list[np.n
     # Steps of the golden ratio spread over the grid without falling into line with it.
     total = int(np.prod(grid))
     picks = np.unique((np.arange(_MOST_PATCHES) * 0.6180339887 % 1 * total).astype(int))
-    z, row, column = (part[:, None, None] for part in np.unravel_index(picks, grid))
-    where = z, row * sides[0] + np.arange(sides[0])[:, None], column * sides[1] + np.arange(sides[1])
-    patches = image[where].astype(np.float32)
-    if imaged is not None:
-        patches = patches[imaged[where].all(axis=(1, 2))]
-    rough = np.diff(np.diff(patches, 2, axis=1), 2, axis=2) / 6
-    sigma = np.sqrt(np.square(rough, dtype=float).mean(axis=(1, 2)))
+    z, row, column = np.unravel_index(picks, grid)
+
+    def patches_of(values: np.ndarray) -> np.ndarray:
+        return sliding_window_view(values, tuple(sides), (1, 2))[z, row * sides[0], column * sides[1]]
+
+    patches = patches_of(image) if imaged is None else patches_of(image)[patches_of(imaged).all(axis=(1, 2))]
+    # With the patches along the last axis, NumPy's inner loops are long.
+    patches = np.ascontiguousarray(patches.transpose(1, 2, 0), np.float32)
+    rough = np.diff(np.diff(patches, 2, axis=0), 2, axis=1) / 6
+    sigma = np.sqrt(np.square(rough, dtype=float).mean(axis=(0, 1)))
     # Where a voxel holds few photons, noise has a long tail, and a photon is the smallest step in brightness.
     gaps = np.diff(np.unique(patches))
     photon = float(gaps.min()) if len(gaps) > 1 else 0
     damping = np.prod([np.linalg.norm(axis) for axis in weights], dtype=float)
     centre = np.prod([axis.max() for axis in weights], dtype=float)
-    rounding = 1e-5 * np.abs(patches).max(axis=(1, 2))
+    rounding = 1e-5 * np.abs(patches).max(axis=(0, 1))
     return _NOISE_SIGMAS * damping * sigma + _STRAY_PHOTONS * centre * photon + rounding
 
 

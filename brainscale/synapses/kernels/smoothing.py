@@ -5,6 +5,10 @@ from functools import lru_cache
 import numba
 import numpy as np
 
+from brainscale.synapses.kernels.tissue import rows_near_gaps
+
+_NO_RIM = np.empty(0, np.int64), np.empty(0, np.float32)
+
 
 def gaussian_weights(sigma: float) -> np.ndarray:
     """Return the weights of a Gaussian of `sigma` voxels, out to three times that."""
@@ -19,13 +23,21 @@ class Smoother:
     def __init__(self, weights: list[np.ndarray], shape: tuple[int, ...], imaged: np.ndarray | None) -> None:
         self.weights, self.shape = weights, shape
         self.inside = [_inside(size, tuple(own)) for size, own in zip(shape, weights, strict=True)]
-        self.gaps = None if imaged is None else np.flatnonzero(~imaged)
+        self.gaps = None
         self.rims = []
         """For each of the two results: the voxels beside a gap, and the share of their weights imaged."""
-        if imaged is not None:
-            for shares in _both(imaged.view(np.uint8), weights):
-                rim = np.flatnonzero(imaged & (shares < 0.9999))
-                self.rims.append((rim, shares.ravel()[rim]))
+        if imaged is None:
+            return
+        part = imaged.take(rows := rows_near_gaps(imaged, len(weights[1]) // 2), axis=1)
+
+        def places(within: np.ndarray) -> np.ndarray:
+            z, row, x = np.unravel_index(within, part.shape)
+            return np.ravel_multi_index((z, rows[row], x), shape)
+
+        self.gaps = places(np.flatnonzero(~part))
+        for shares in _both(part.view(np.uint8), weights)[: len(part)]:
+            rim = np.flatnonzero(part & (shares < 0.9999))
+            self.rims.append((places(rim), shares.ravel()[rim]))
 
     def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the image smoothed within each section, and along z as well. Gaps are minus infinity."""
@@ -34,33 +46,35 @@ class Smoother:
         filled = image.copy()
         filled.ravel()[self.gaps] = 0
         results = _both(filled, self.weights)
-        for values, (rim, shares) in zip(results[: len(image)], self.rims, strict=False):
+        for values, (rim, shares) in zip(results, self.rims, strict=False):
             values.ravel()[rim] /= shares
             values.ravel()[self.gaps] = -np.inf
         return results
 
     def imaged_share(self, points: np.ndarray) -> np.ndarray:
         """Return the share of the weights around each of (n, 3) voxels that lies on imaged ones."""
-        shares = _products(*self.inside, points)
-        if self.rims and len((rim := self.rims[1])[0]):
-            places = np.ravel_multi_index(points.T, self.shape)
-            rows = np.searchsorted(rim[0], places).clip(max=len(rim[0]) - 1)
-            shares *= np.where(rim[0][rows] == places, rim[1][rows], 1)
-        return shares
+        return _imaged_share(*self.inside, *(self.rims[-1] if self.rims else _NO_RIM), points)
 
 
 @lru_cache
 def _inside(size: int, weights: tuple[float, ...]) -> np.ndarray:
     """Return the share of the weights that lies within the image, along an axis."""
-    return np.convolve(np.ones(size), weights)[len(weights) // 2 :]
+    return np.convolve(np.ones(size), weights)[len(weights) // 2 :][:size]
 
 
 @numba.njit(cache=True, nogil=True)
-def _products(by_z: np.ndarray, by_y: np.ndarray, by_x: np.ndarray, points: np.ndarray) -> np.ndarray:
-    products = np.empty(len(points))
+def _imaged_share(
+    by_z: np.ndarray, by_y: np.ndarray, by_x: np.ndarray, rim: np.ndarray, by_rim: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    shares = np.empty(len(points))
     for row in range(len(points)):
-        products[row] = by_z[points[row, 0]] * by_y[points[row, 1]] * by_x[points[row, 2]]
-    return products
+        z, y, x = points[row, 0], points[row, 1], points[row, 2]
+        place, low, high = (z * len(by_y) + y) * len(by_x) + x, 0, len(rim)
+        while low < high:  # NumPy's `searchsorted` takes seconds to compile.
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if rim[middle] < place else (low, middle)
+        shares[row] = by_z[z] * by_y[y] * by_x[x] * (by_rim[low] if low < len(rim) and rim[low] == place else 1)
+    return shares
 
 
 def for_kernels(image: np.ndarray) -> np.ndarray:

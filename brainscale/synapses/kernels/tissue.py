@@ -96,18 +96,26 @@ def _keep_all_but_padding(lit: np.ndarray, side: int) -> bool:
     return found
 
 
+def rows_near_gaps(imaged: np.ndarray, reach: int) -> np.ndarray:
+    """Return the rows within `reach` of one with a gap. Put side by side, they show all that the gaps touch."""
+    has_gap = ~imaged.all(axis=2).all(axis=0)
+    return np.flatnonzero(np.convolve(has_gap, np.ones(2 * reach + 1))[reach : reach + len(has_gap)])
+
+
 def inner_voxels(imaged: np.ndarray | None, shape: tuple[int, ...], guard: np.ndarray) -> np.ndarray:
     """Return the voxels that have `guard` imaged voxels on both sides along each axis."""
-    inner = np.zeros(shape, bool)
-    middle = tuple(slice(width, max(size - width, 0)) for width, size in zip(guard, shape, strict=True))
-    inner[middle] = True if imaged is None else imaged[middle]
-    if imaged is None:
-        return inner
+    inner = np.ones(shape, bool)
+    if imaged is not None:
+        clear = (part := imaged.take(rows := rows_near_gaps(imaged, guard[1]), axis=1)).copy()
+        for axis, width in enumerate(guard.tolist()):
+            source, target = part.swapaxes(0, axis), clear.swapaxes(0, axis)
+            for step in range(1, width + 1):
+                target[step:] &= source[:-step]
+                target[:-step] &= source[step:]
+        inner[:, rows] = clear
     for axis, width in enumerate(guard.tolist()):
-        source, target = np.moveaxis(imaged, axis, 0), np.moveaxis(inner, axis, 0)
-        for step in range(1, width + 1):
-            target[step:] &= source[:-step]
-            target[:-step] &= source[step:]
+        along = inner.swapaxes(0, axis)
+        along[:width] = along[max(len(along) - width, 0) :] = False
     return inner
 
 
