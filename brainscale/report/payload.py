@@ -4,9 +4,9 @@ import base64
 import dataclasses
 import json
 import math
-import zlib
 from typing import Any
 
+import deflate
 import numpy as np
 
 _ALIGNMENT = 8
@@ -44,5 +44,5 @@ def pack(content: Any) -> str:
 
     text = json.dumps(plain(content), separators=(",", ":"), allow_nan=False).encode()
     text += b" " * (-len(text) % _ALIGNMENT)
-    packed = zlib.compress(len(text).to_bytes(_ALIGNMENT, "little") + text + arrays, level=3)
+    packed = deflate.zlib_compress(len(text).to_bytes(_ALIGNMENT, "little") + text + arrays, 3)
     return base64.b64encode(packed).decode()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -109,13 +110,13 @@ def count_study(
     chosen = _thresholds(surveyed or images, negatives, given, roles, settings, checkpoints)
     found = scan(images, roles, chosen.values, settings, checkpoints)
     is_synapse = np.concatenate([own.paired for own in found])
-    verdicts = np.array([UNPAIRED, SYNAPSE], object)[is_synapse.astype(int)]
+    verdicts = pd.Categorical.from_codes(is_synapse.astype(np.int8), [UNPAIRED, SYNAPSE])
     notes: list[str] = []
     if model:
         from brainscale.synapses.classifying import judge
 
         is_synapse, labels, confidence, notes = judge(images, found, is_synapse, model, settings, checkpoints)
-        verdicts = np.where(is_synapse, labels, rejected or UNPAIRED)
+        verdicts = pd.Categorical(np.where(is_synapse, labels, rejected or UNPAIRED))
 
     result = _dataset(study, found, is_synapse, has_chance=not rejected)
     if model:
@@ -200,18 +201,17 @@ def _dataset(study: Study, found: Sequence[Found], is_synapse: np.ndarray, has_c
     def by_image(name: str) -> np.ndarray:
         return np.array([getattr(own, name) for own in found])
 
-    def by_synapse(name: str) -> np.ndarray:
-        return np.concatenate([getattr(own, name) for own in found]).compress(is_synapse, axis=0)
+    candidates = np.array([len(own.at) for own in found])
+    kept = np.split(is_synapse, np.cumsum(candidates)[:-1])
 
-    candidates, is_inner = (
-        np.array([len(own.at) for own in found]),
-        np.concatenate([own.is_inner for own in found]),
-    )
-    owners = np.repeat(np.arange(len(found)), candidates)
-    synapses, inner_synapses, inner_candidates = (
-        np.bincount(owners[rows], minlength=len(found))
-        for rows in (is_synapse, is_synapse & is_inner, is_inner)
-    )
+    def by_synapse(name: str) -> np.ndarray:
+        pairs = zip(found, kept, strict=True)
+        return np.concatenate([getattr(own, name).compress(rows, axis=0) for own, rows in pairs])
+
+    synapses, is_inner = np.array(list(map(np.count_nonzero, kept))), by_synapse("is_inner")
+    owners = np.repeat(np.arange(len(found)), synapses)
+    inner_synapses = np.bincount(owners[is_inner], minlength=len(found))
+    inner_candidates = np.array([np.count_nonzero(own.is_inner) for own in found])
     share, inner = by_image("chance_share") * (1 if has_chance else np.nan), by_image("inner_tissue")
     channels = np.array(channels_of(study.images[0].volume), object)
     variables = declare(
@@ -228,12 +228,12 @@ def _dataset(study: Study, found: Sequence[Found], is_synapse: np.ndarray, has_c
         image_voxel_nm=np.array([image.volume.attrs["voxel_nm"] for image in study.images]),
         background=by_image("background"),
         saturated=by_image("saturated"),
-        source=owners[is_synapse],
-        position=by_synapse("at"),
+        source=owners,
+        position=by_synapse("at").astype(np.int64),
         found_in=channels[by_synapse("found_in")],
         intensity=by_synapse("heights"),
         size=by_synapse("sizes"),
-        is_inner=is_inner[is_synapse],
+        is_inner=is_inner,
     )
     coords: dict[str, Any] = {
         "image": study.sheet["file"].to_numpy(object),

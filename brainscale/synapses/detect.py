@@ -78,7 +78,12 @@ def detect_synapses(
         result = classifying.classify(images, [found], model, settings, checkpoints, settings.review)
     else:
         result = xr.Dataset(
-            declare(DETECTIONS, label=np.full(count, UNCLASSIFIED, object), position=found.at, count=[count]),
+            declare(
+                DETECTIONS,
+                label=np.full(count, UNCLASSIFIED, object),
+                position=found.at.astype(np.int64),
+                count=[count],
+            ),
             {
                 "synapse": np.arange(1, count + 1),
                 "class": [UNCLASSIFIED],

@@ -1,14 +1,15 @@
 """Find and measure the puncta of images that are in memory. `detect` and `count` share this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from functools import cache, reduce
+from operator import or_
 
 import numpy as np
 
 from brainscale.synapses.kernels import puncta
 from brainscale.synapses.kernels.levels import noise_reach
+from brainscale.synapses.kernels.puncta import Puncta
 from brainscale.synapses.kernels.smoothing import Smoother, for_kernels, gaussian_weights
 from brainscale.synapses.kernels.tissue import PADDING_WIDTH, imaged_voxels, inner_voxels, scattered_voxels
 from brainscale.synapses.options import BACKGROUND_NM
@@ -80,16 +81,6 @@ class Field:
     lengths: Lengths
 
 
-class _Puncta(NamedTuple):
-    at: np.ndarray
-    heights: np.ndarray
-    sections: np.ndarray
-    channels: np.ndarray
-
-    def where(self, rows: np.ndarray) -> "_Puncta":
-        return self if rows.all() else _Puncta(*(column.compress(rows, axis=0) for column in self))
-
-
 class _Tissue:
     """A field, with what all of its channels have in common."""
 
@@ -102,10 +93,8 @@ class _Tissue:
         self.is_whole = (self.high - self.low == field.images.shape[1:]).all()
 
     def holds(self, at: np.ndarray) -> np.ndarray:
-        in_core = (
-            np.ones(len(at), bool) if self.is_whole else ((at >= self.low) & (at < self.high)).all(axis=1)
-        )
-        return in_core if self.voxels is None else in_core & self.voxels[*at.T]
+        held = np.ones(len(at), bool) if self.voxels is None else self.voxels[*at.T]
+        return held if self.is_whole else held & ((at >= self.low) & (at < self.high)).all(axis=1)
 
     def by_section(self, voxels: np.ndarray | None) -> np.ndarray:
         depth, height, width = self.high - self.low
@@ -113,25 +102,35 @@ class _Tissue:
             return np.full(depth, height * width)
         return np.array([np.count_nonzero(section) for section in voxels[self.field.core]])
 
-    def puncta(self, channel: int, threshold: float) -> tuple[np.ndarray, _Puncta]:
+    def puncta(self, channel: int, threshold: float) -> tuple[np.ndarray, Puncta]:
         """A channel's smoothed image, and its puncta."""
-        raw, geometry = for_kernels(self.field.images[channel]), self.geometry
+        raw, own = for_kernels(self.field.images[channel]), self.geometry
         flat, image = self.smooth(raw)
         darkest = 0.0 if self.field.images.dtype.kind in "ub" else -np.inf
-        at, heights = puncta.find_puncta(image, threshold, darkest, geometry.ring, geometry.outline)
-        # What lies beyond the imaged tissue counts as background, so a faint punctum on its rim is none.
-        keep = heights * self.smooth.imaged_share(at) > threshold
-        keep &= ~puncta.is_one_pixel(raw, flat, at, geometry.ring, geometry.centre_weight)
-        sections = puncta.brightest_section(flat, at, geometry.climb)
-        found = _Puncta(at, heights, sections, np.full(len(at), channel)).where(keep)
-        return image, self.separated(found, found.heights)
+        maxima = puncta.find_puncta(image, threshold, darkest, own.ring, own.outline)
+        shapes = own.ring, own.centre_weight, own.climb, own.separation
+        return image, puncta.sift(raw, flat, *maxima, threshold, self.smooth.coverage, *shapes)
 
-    def passes(self, at: np.ndarray, heights: np.ndarray, threshold: float) -> np.ndarray:
-        """Whether there is signal. On the tissue's rim fewer voxels are averaged, so noise reaches higher."""
-        return (heights > threshold) & (heights * np.sqrt(self.smooth.imaged_share(at)) > threshold)
+    def signal_near(
+        self, image: np.ndarray, at: np.ndarray, stays: np.ndarray, threshold: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        own = self.geometry
+        return puncta.signal_near(image, at, stays, threshold, self.smooth.coverage, own.ring, own.beside)
 
-    def separated(self, found: _Puncta, scores: np.ndarray) -> _Puncta:
-        return found.where(~puncta.outdone(found.at, scores, self.geometry.separation))
+    def merged(
+        self, own: Mapping[int, Puncta], channels: Sequence[int], thresholds: np.ndarray
+    ) -> tuple[Puncta, np.ndarray]:
+        """The channels' puncta in the core, and the channel of each. What shows in two of them is one."""
+        parts = [own[channel] for channel in channels]
+        found = Puncta(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
+        found_in = np.repeat(np.array(channels, np.int16), [len(part.at) for part in parts])
+        keep = self.holds(found.at)
+        if len(parts) > 1:
+            scores = found.heights / np.maximum(thresholds[found_in], 1e-30)
+            keep &= ~puncta.outdone(found.at, scores, self.geometry.separation)
+        if keep.all():
+            return found, found_in
+        return Puncta(*(column.compress(keep, axis=0) for column in found)), found_in[keep]
 
 
 def survey(field: Field) -> dict[str, np.ndarray]:
@@ -143,11 +142,11 @@ def survey(field: Field) -> dict[str, np.ndarray]:
         if not len(noise):  # A mask can be narrower than the patches in which noise is measured.
             noise = noise_reach(field.images[channel], tissue.imaged, weights)
         image, found = tissue.puncta(channel, float(np.median(noise)) if len(noise) else 0.0)
-        found = found.where(tissue.holds(found.at))
+        held = tissue.holds(found.at)
         levels |= {
             f"noise{channel}": noise,
-            f"heights{channel}": found.heights,
-            f"backgrounds{channel}": image[*found.at.T] - found.heights,
+            f"heights{channel}": found.heights[held],
+            f"backgrounds{channel}": (image[*found.at.T] - found.heights)[held],
         }
     return levels
 
@@ -159,51 +158,35 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
     smoothed, own = {}, {}
     for channel in roles.used:
         smoothed[channel], own[channel] = tissue.puncta(channel, float(thresholds[channel]))
+    sides = {
+        side: tissue.merged(own, side, thresholds) for side in {roles.searched, roles.pre, roles.post} if side
+    }
+    found, found_in = sides[roles.searched]
 
-    def puncta_of(channels: Sequence[int]) -> _Puncta:
-        """A synapse that shows in two of the channels is one."""
-        found = own[channels[0]]
-        if len(channels) > 1:
-            found = _Puncta(*map(np.concatenate, zip(*(own[channel] for channel in channels), strict=True)))
-            found = tissue.separated(found, found.heights / np.maximum(thresholds[found.channels], 1e-30))
-        return found.where(tissue.holds(found.at))
-
-    found = puncta_of(roles.searched)
-    heights, sizes = np.zeros((2, len(found.at), len(images)), np.float32)
-    places, centres = {}, found.at.copy()
-
-    def measure(channel: int, image: np.ndarray) -> None:
-        is_own, at = found.channels == channel, found.at
-        if not is_own.all():
-            at = np.where(is_own[:, None], at, puncta.brightest_near(image, at, geometry.beside))
-        places[channel] = at
-        heights[:, channel] = puncta.heights_at(image, places[channel], geometry.ring)
-
-    for channel, image in smoothed.items():
-        measure(channel, image)
-    passes = {c: tissue.passes(places[c], heights[:, c], thresholds[c]) for c in smoothed}
-    none = np.zeros(len(found.at), bool)
-    paired = np.all(
-        [np.any([none, *(passes[c] for c in side)], axis=0) for side in (roles.pre, roles.post)], axis=0
+    near = {c: tissue.signal_near(smoothed[c], found.at, found_in == c, thresholds[c]) for c in smoothed}
+    none = np.zeros(len(found_in), bool)
+    paired = np.logical_and(
+        *(reduce(or_, (near[c][2] for c in side), none) for side in (roles.pre, roles.post))
     )
+    heights, sizes = np.empty((2, len(found_in), len(images)), np.float32)
+    centres, is_wanted = found.at + field.corner, paired if roles.only_pairs else ~none
     for channel in range(len(images)):
-        if channel in smoothed:
-            image = smoothed[channel]
-        else:  # One at a time, since there can be many.
-            measure(channel, image := tissue.smooth(images[channel])[1])
-        outlined = heights[:, channel] * (paired | (not roles.only_pairs))
-        sizes[:, channel], steps = puncta.outline(image, places[channel], outlined, geometry.outline)
-        centres += np.rint(steps).astype(int) * (found.channels == channel)[:, None]
+        # The other channels are smoothed one at a time, since there can be many.
+        image = smoothed[channel] if channel in smoothed else tissue.smooth(images[channel])[1]
+        places, height, _ = near.get(channel) or tissue.signal_near(image, found.at, none, np.inf)
+        heights[:, channel] = height
+        sizes[:, channel], steps = puncta.outline(image, places, height, is_wanted, geometry.outline)
+        if channel in roles.searched:
+            centres += np.rint(steps).astype(int) * (found_in == channel)[:, None]
 
     # How often a punctum would have a partner if it lay anywhere else in the tissue.
     box = (tuple((field.corner + end).tolist()) for end in (tissue.low, tissue.high))
     sample = scattered_voxels(*box, field.spacing) - field.corner
     sample = sample if tissue.voxels is None else sample[tissue.voxels[*sample.T]]
-    has_partner = np.zeros(len(sample), bool)
+    has_partner = stays = np.zeros(len(sample), bool)
     for channel in {*roles.pre, *roles.post} - set(roles.searched):
-        near = puncta.brightest_near(smoothed[channel], sample, geometry.beside)
-        has_partner |= tissue.passes(
-            near, puncta.heights_at(smoothed[channel], near, geometry.ring), thresholds[channel]
+        has_partner = (
+            has_partner | tissue.signal_near(smoothed[channel], sample, stays, thresholds[channel])[2]
         )
 
     clear = inner_voxels(tissue.imaged, images.shape[1:], geometry.guard)
@@ -211,14 +194,14 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
     brightest = np.fmax.reduce(cores, axis=(2, 3))
     tops = np.fmax.reduce(brightest, axis=1)
     return {
-        "at": (centres + field.corner).astype(np.int32),
-        "found_in": found.channels.astype(np.int16),
+        "at": centres.astype(np.int32),
+        "found_in": found_in,
         "paired": paired,
         "heights": heights,
         "sizes": sizes,
         "section": (found.sections + field.corner[0]).astype(np.int32),
         "is_inner": clear[found.sections, found.at[:, 1], found.at[:, 2]],
-        "puncta": np.array([len(puncta_of(side).at) if side else 0 for side in (roles.pre, roles.post)]),
+        "puncta": np.array([len(sides[side][1]) if side else 0 for side in (roles.pre, roles.post)]),
         "voxels": tissue.by_section(tissue.voxels),
         "inner_voxels": tissue.by_section(clear if field.mask is None else clear & field.mask),
         "brightest": brightest,

@@ -5,6 +5,7 @@ from typing import Any
 
 import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from brainscale.cluster import compute
@@ -26,7 +27,7 @@ _WHITE_OVER_BRIGHT = {2: 1.5, 3: 2.5}  # By the number of axes along which smoot
 def looks(
     images: Sequence[Image],
     found: Sequence[Found],
-    verdicts: np.ndarray,
+    verdicts: np.ndarray | pd.Categorical,
     layers: Sequence[Sequence[int]],
     levels: Levels,
     options: SearchOptions,
@@ -52,16 +53,18 @@ def looks(
     pictures = [dask.delayed(_picture)(_Part(part), layers, black, white) for part in parts]
 
     counts = np.array([len(own.at) for own in found])
-    owners, firsts = np.repeat(np.arange(len(images)), counts), np.cumsum(counts) - counts
+    firsts = np.cumsum(counts) - counts
     # A cube's pixels must mean the same in every image of the sample.
     voxel_nm = images[0].volume.attrs["voxel_nm"]
     alike = [
         n for n in order if counts[n] and np.allclose(images[n].volume.attrs["voxel_nm"], voxel_nm, rtol=0.1)
     ]
-    pool = np.flatnonzero(np.isin(owners, alike[:_MOST_SAMPLED_IMAGES]))
+    spans = (firsts[n] + np.arange(counts[n]) for n in sorted(alike[:_MOST_SAMPLED_IMAGES]))
+    pool = np.concatenate([np.empty(0, int), *spans])
     rows = np.sort(rng.choice(pool, min(options.gallery, len(pool)), replace=False))
+    owners = np.searchsorted(firsts, rows, "right") - 1
     reach = np.minimum(np.rint(in_voxels(_SAMPLE_REACH_NM, voxel_nm)).astype(int), _MOST_SAMPLE_REACH)
-    places = {n: found[n].at[rows[owners[rows] == n] - firsts[n]] for n in np.unique(owners[rows]).tolist()}
+    places = {n: found[n].at[rows[owners == n] - firsts[n]] for n in np.unique(owners).tolist()}
     cubes = [
         cut_cubes(images[n].volume, at, (2 * reach + 1).tolist(), reach.tolist()) for n, at in places.items()
     ]
@@ -83,10 +86,10 @@ def looks(
         picture_stop=np.array([box[2] for box in boxes], np.int64).reshape(-1, 3),
         picture_layer=np.array([next((n for n in (0, 1) if c in layers[n]), -1) for c in range(len(black))]),
         sample_cubes=np.concatenate([none, *cut]).astype(np.float32)[shuffled],
-        sample_image=owners[rows][shuffled],
+        sample_image=owners[shuffled],
         sample_position=np.concatenate([np.empty((0, 3), np.int64), *places.values()])[shuffled],
         sample_found_in=images[0].volume["channel"].values[found_in][shuffled],
-        sample_verdict=verdicts[rows][shuffled],
+        sample_verdict=np.asarray(verdicts[rows])[shuffled],
         black=black,
         white=white,
     )
@@ -122,7 +125,9 @@ def _slabs(volume: xr.DataArray, most: int) -> list[tuple[list[int], list[int]]]
 def _picture(
     part: _Part, layers: Sequence[Sequence[int]], black: np.ndarray, white: np.ndarray
 ) -> np.ndarray:
-    brightest = np.nan_to_num(np.fmax.reduce(read_region(part.volume), axis=1).astype(np.float32))
+    shades = np.fmax.reduce(read_region(part.volume), axis=1).astype(np.float32)
     low, span = (values.astype(np.float32)[:, None, None] for values in (black, white - black))
-    shades = (255 * ((brightest - low) / span).clip(0, 1)).astype(np.uint8)
+    shades -= low
+    shades /= span
+    shades = (255 * np.minimum(np.fmax(shades, 0, out=shades), 1, out=shades)).astype(np.uint8)
     return np.stack([shades[list(channels)].max(axis=0, initial=0) for channels in layers])

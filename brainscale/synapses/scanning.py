@@ -191,7 +191,7 @@ def _joined(
     at_top = sum(part["at_brightest"] * (np.fmax.reduce(part["brightest"], axis=1) == tops) for part in parts)
     measure, sampled = voxel_measure(volume.attrs["voxel_nm"]), sample.shape[1]
     return Found(
-        ordered("at").astype(np.int64),
+        ordered("at"),
         ordered("found_in"),
         ordered("heights"),
         ordered("sizes") * np.float32(measure),

@@ -1,15 +1,27 @@
 """Puncta in a smoothed (z, y, x) image: where they are, how high above the background, and how large.
 
 Points and steps are (n, 3) int64 voxels. A `ring` holds one step of each opposite pair around a point.
-Voxels that were not imaged are minus infinity.
+Voxels that were not imaged are minus infinity. Each public kernel does a whole step, since every return to Python
+makes threads wait for each other. They share this file, as Numba's cache misses a change in another.
 """
+
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
+from brainscale.synapses.kernels.smoothing import Coverage
+
 _RING_PAIRS = 8
 _LEAST_DIP = 0.15
 _MOST_OWN_SHARE, _MOST_CENTRE_WEIGHT = 0.7, 0.55
+
+
+class Puncta(NamedTuple):
+    at: np.ndarray
+    heights: np.ndarray
+    sections: np.ndarray
+    """Where each peaks before smoothing along z, which draws maxima to the faces of a stack."""
 
 
 def steps_within(radius: np.ndarray) -> np.ndarray:
@@ -26,6 +38,7 @@ def half_ring(radius: np.ndarray) -> np.ndarray:
     return np.rint(directions * np.maximum(radius, 2)).astype(np.int64)
 
 
+@numba.njit(cache=True, nogil=True)
 def find_puncta(
     image: np.ndarray, threshold: float, darkest: float, ring: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -33,46 +46,126 @@ def find_puncta(
 
     A maximum is part of a brighter one within `reach` unless 15% of its height is lost between them.
     """
-    points = np.empty((2**14, 3), np.int64)
-    while (count := _maxima(image, np.float32(darkest + 0.999 * threshold), points)) > len(points):
+    points, count = np.empty((0, 3), np.int64), 2**14
+    while count > len(points):
         points = np.empty((count, 3), np.int64)
-    heights = heights_at(image, points[:count], ring)
-    drops = _LEAST_DIP * heights * (heights > threshold)
-    rows = _flood(image, points[:count], drops, reach, False)[0].nonzero()[0]
-    return points.take(rows, axis=0), heights[rows]
+        count = _maxima(image, np.float32(darkest + 0.999 * threshold), points)
+    points = points[:count]
+    heights, drops = heights_at(image, points, ring), np.empty(count, np.float32)
+    for row in range(count):
+        drops[row] = np.float32(_LEAST_DIP) * heights[row] * (heights[row] > np.float32(threshold))
+    sizes, kept = _flood(image, points, drops, reach, np.bool_(False))[0], 0
+    for row in range(count):
+        for axis in range(3):
+            points[kept, axis] = points[row, axis]
+        heights[kept] = heights[row]
+        kept += sizes[row] > 0
+    return points[:kept], heights[:kept]
 
 
-def is_one_pixel(
-    raw: np.ndarray, flat: np.ndarray, points: np.ndarray, ring: np.ndarray, centre_weight: float
-) -> np.ndarray:
-    """Return whether a point's height in `flat` comes from its own pixel, as from a camera's hot one.
+@numba.njit(cache=True, nogil=True)
+def sift(
+    raw: np.ndarray,
+    flat: np.ndarray,
+    points: np.ndarray,
+    heights: np.ndarray,
+    threshold: float,
+    coverage: Coverage,
+    ring: np.ndarray,
+    centre_weight: float,
+    climb: int,
+    separation: np.ndarray,
+) -> Puncta:
+    """Return the maxima that are puncta. `flat` is the `raw` image, smoothed within each section only."""
+    scores, flat_heights = np.empty(len(points)), heights_at(flat, points, ring)
+    for row in range(len(points)):
+        z, y, x = points[row, 0], points[row, 1], points[row, 2]
+        # What lies beyond the imaged tissue counts as background, so a faint punctum on its rim is none.
+        is_faint = heights[row] * _imaged_share(coverage, z, y, x) <= threshold
+        # Optics spread a punctum over its neighbours, unlike a camera's hot pixel. Wide pixels hide this.
+        own = _over_neighbours(raw, z, y, x) * centre_weight * (centre_weight <= _MOST_CENTRE_WEIGHT)
+        scores[row] = -np.inf if is_faint or own > _MOST_OWN_SHARE * flat_heights[row] else heights[row]
+    beaten, kept = outdone(points, scores, separation), 0
+    found = Puncta(np.empty_like(points), np.empty_like(heights), np.empty(len(points), np.int64))
+    for row in range(len(points)):
+        if scores[row] > -np.inf and not beaten[row]:
+            z, y, x = points[row, 0], points[row, 1], points[row, 2]
+            found.at[kept, 0], found.at[kept, 1], found.at[kept, 2] = z, y, x
+            found.heights[kept], found.sections[kept] = heights[row], _brightest_section(flat, z, y, x, climb)
+            kept += 1
+    return Puncta(found.at[:kept], found.heights[:kept], found.sections[:kept])
 
-    The optics spread a punctum over its neighbours, unless the pixels are so wide that smoothing hardly does.
+
+@numba.njit(cache=True, nogil=True)
+def signal_near(
+    image: np.ndarray,
+    points: np.ndarray,
+    stays: np.ndarray,
+    threshold: float,
+    coverage: Coverage,
+    ring: np.ndarray,
+    steps: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the brightest voxel within `steps` of each point, its height, and whether that is signal.
+
+    A point that `stays` is measured where it is.
     """
-    if centre_weight > _MOST_CENTRE_WEIGHT:
-        return np.zeros(len(points), bool)
-    return _over_neighbours(raw, points) * centre_weight > _MOST_OWN_SHARE * heights_at(flat, points, ring)
+    depth, height, width = image.shape
+    places, values = np.empty((len(points), 3), np.int64), image.ravel()
+    offsets, reach = _offsets(steps, height, width)
+    for row in range(len(points)):
+        z, y, x = points[row, 0], points[row, 1], points[row, 2]
+        at, top, best = (z * height + y) * width + x, np.float32(-np.inf), len(steps) // 2
+        is_clear = min(z, depth - 1 - z) >= reach[0] and min(y, height - 1 - y) >= reach[1]
+        is_clear &= min(x, width - 1 - x) >= reach[2]
+        for step in range(0 if stays[row] else len(steps)):
+            if is_clear or (
+                (0 <= z + steps[step, 0] < depth)
+                and (0 <= y + steps[step, 1] < height)
+                and (0 <= x + steps[step, 2] < width)
+            ):
+                value = values[np.uint64(at + offsets[step])]
+                best += (step - best) * (value > top)  # A branch here would often be guessed wrong.
+                top = max(top, value)
+        for axis in range(3):
+            places[row, axis] = points[row, axis] + steps[best, axis]
+    heights, passes = heights_at(image, places, ring), np.empty(len(points), np.bool_)
+    for row in range(len(points)):
+        # On the tissue's rim fewer voxels are averaged, so noise reaches higher.
+        share = _imaged_share(coverage, places[row, 0], places[row, 1], places[row, 2])
+        passes[row] = heights[row] * min(np.sqrt(share), 1) > threshold
+    return places, heights, passes
 
 
+@numba.njit(cache=True, nogil=True)
 def outline(
-    image: np.ndarray, points: np.ndarray, heights: np.ndarray, reach: np.ndarray
+    image: np.ndarray, points: np.ndarray, heights: np.ndarray, is_wanted: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return how many voxels around each point pass half of its height, and the step to their centre.
 
     The outline runs downhill only, so it stops at a neighbour, and at most `reach` voxels along each axis.
     """
-    return _flood(image, points, heights / 2, reach, True)
+    drops = np.empty_like(heights)
+    for row in range(len(drops)):
+        drops[row] = heights[row] / 2 if is_wanted[row] else 0
+    return _flood(image, points, drops, reach, np.bool_(True))
 
 
-def brightest_section(flat: np.ndarray, points: np.ndarray, most_steps: int) -> np.ndarray:
-    """Return the section in which each punctum peaks, in an image that was not smoothed along z.
+@numba.njit(cache=True, nogil=True)
+def _imaged_share(coverage: Coverage, z: int, y: int, x: int) -> float:
+    by_z, by_y, by_x, rim, by_rim = coverage
+    place, low, high = (z * len(by_y) + y) * len(by_x) + x, 0, len(rim)
+    while low < high:  # NumPy's `searchsorted` takes seconds to compile.
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if rim[middle] < place else (low, middle)
+    return by_z[z] * by_y[y] * by_x[x] * (by_rim[low] if low < len(rim) and rim[low] == place else 1)
 
-    Smoothing along z draws maxima to the faces of a stack, and this undoes it.
-    """
-    z, y, x = points.T
+
+@numba.njit(cache=True, nogil=True)
+def _brightest_section(flat: np.ndarray, z: int, y: int, x: int, most_steps: int) -> int:
     for _ in range(most_steps):
-        choices = (z + np.array([[0], [-1], [1]])).clip(0, len(flat) - 1)
-        z = choices[flat[choices, y, x].argmax(axis=0), np.arange(len(z))]
+        for other in (max(z - 1, 0), min(z + 1, len(flat) - 1)):
+            z = other if flat[other, y, x] > flat[z, y, x] else z
     return z
 
 
@@ -115,18 +208,13 @@ def _maxima(image: np.ndarray, least: np.float32, points: np.ndarray) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _over_neighbours(raw: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Return how much brighter each point is than the four pixels beside it."""
+def _over_neighbours(raw: np.ndarray, z: int, y: int, x: int) -> np.float32:
+    """Return how much brighter a pixel is than the four beside it. At a side they are mirrored."""
     _, height, width = raw.shape
-    excess = np.empty(len(points), np.float32)
-    for row in range(len(points)):
-        z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        # At a side the neighbour is the one within, as in a mirror.
-        up, down = min(abs(y - 1), height - 1), max(height - 1 - abs(height - 2 - y), 0)
-        left, right = min(abs(x - 1), width - 1), max(width - 1 - abs(width - 2 - x), 0)
-        beside = np.fmax(np.fmax(raw[z, up, x], raw[z, down, x]), np.fmax(raw[z, y, left], raw[z, y, right]))
-        excess[row] = np.float32(raw[z, y, x]) - np.float32(beside)
-    return excess
+    up, down = min(abs(y - 1), height - 1), max(height - 1 - abs(height - 2 - y), 0)
+    left, right = min(abs(x - 1), width - 1), max(width - 1 - abs(width - 2 - x), 0)
+    beside = np.fmax(np.fmax(raw[z, up, x], raw[z, down, x]), np.fmax(raw[z, y, left], raw[z, y, right]))
+    return np.float32(raw[z, y, x]) - np.float32(beside)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -158,31 +246,6 @@ def heights_at(image: np.ndarray, points: np.ndarray, ring: np.ndarray) -> np.nd
 
 
 @numba.njit(cache=True, nogil=True)
-def brightest_near(image: np.ndarray, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Return the brightest voxel within `steps` of each point."""
-    depth, height, width = image.shape
-    places, values = np.empty((len(points), 3), np.int64), image.ravel()
-    offsets, reach = _offsets(steps, height, width)
-    for row in range(len(points)):
-        z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        at, top, best = (z * height + y) * width + x, np.float32(-np.inf), len(steps) // 2
-        is_clear = min(z, depth - 1 - z) >= reach[0] and min(y, height - 1 - y) >= reach[1]
-        is_clear &= min(x, width - 1 - x) >= reach[2]
-        for step in range(len(steps)):
-            if is_clear or (
-                (0 <= z + steps[step, 0] < depth)
-                and (0 <= y + steps[step, 1] < height)
-                and (0 <= x + steps[step, 2] < width)
-            ):
-                value = values[np.uint64(at + offsets[step])]
-                best += (step - best) * (value > top)  # A branch here would often be guessed wrong.
-                top = max(top, value)
-        for axis in range(3):
-            places[row, axis] = points[row, axis] + steps[best, axis]
-    return places
-
-
-@numba.njit(cache=True, nogil=True)
 def _offsets(steps: np.ndarray, height: int, width: int) -> tuple[np.ndarray, tuple[int, int, int]]:
     """Return the steps as distances in memory, and the longest along each axis."""
     offsets, most_z, most_y, most_x = np.empty(len(steps), np.int64), 0, 0, 0
@@ -208,7 +271,10 @@ def _flood(
     cells = (2 * reach[0] + 1) * rows * columns
     steps, seen_by = np.empty((cells, 3), np.int64), np.zeros(cells, np.int64)
     for cell in range(cells):
-        steps[cell, 0], steps[cell, 1] = cell // (rows * columns) - reach[0], cell // columns % rows - reach[1]
+        steps[cell, 0], steps[cell, 1] = (
+            cell // (rows * columns) - reach[0],
+            cell // columns % rows - reach[1],
+        )
         steps[cell, 2] = cell % columns - reach[2]
     queue = np.empty(cells + 1, np.uint64)
     for row in range(len(points)):
@@ -254,14 +320,10 @@ def _flood(
     return sizes, centres
 
 
+@numba.njit(cache=True, nogil=True)
 def outdone(points: np.ndarray, scores: np.ndarray, separation: np.ndarray) -> np.ndarray:
     """Return whether each point has a higher score within `separation`. Of equals, the leftmost wins."""
-    return _outdone(points, scores.astype(float), separation, points[:, 1].argsort(kind="stable"))
-
-
-@numba.njit(cache=True, nogil=True)
-def _outdone(points: np.ndarray, scores: np.ndarray, separation: np.ndarray, by_y: np.ndarray) -> np.ndarray:
-    beaten = np.zeros(len(points), np.bool_)
+    beaten, by_y = np.zeros(len(points), np.bool_), _by_row(points)
     per_z, per_y, per_x = 1 / separation[0], 1 / separation[1], 1 / separation[2]
     for rank in range(len(points)):
         first = by_y[rank]
@@ -276,3 +338,20 @@ def _outdone(points: np.ndarray, scores: np.ndarray, separation: np.ndarray, by_
                 is_first_best = (scores[first], along, second) > (scores[second], 0.0, first)
                 beaten[second if is_first_best else first] = True
     return beaten
+
+
+@numba.njit(cache=True, nogil=True)
+def _by_row(points: np.ndarray) -> np.ndarray:
+    """Return the points' order by y. NumPy's sorts take seconds to compile."""
+    rows = 0
+    for point in range(len(points)):
+        rows = max(rows, points[point, 1] + 1)
+    starts, order = np.zeros(rows + 1, np.int64), np.empty(len(points), np.int64)
+    for point in range(len(points)):
+        starts[points[point, 1] + 1] += 1
+    for y in range(rows):
+        starts[y + 1] += starts[y]
+    for point in range(len(points)):
+        order[starts[points[point, 1]]] = point
+        starts[points[point, 1]] += 1
+    return order

@@ -1,13 +1,23 @@
 """Gaussian smoothing of (z, y, x) arrays, whose value at a voxel depends only on a bounded neighbourhood."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
 from brainscale.synapses.kernels.tissue import rows_near_gaps
 
-_NO_RIM = np.empty(0, np.int64), np.empty(0, np.float32)
+
+class Coverage(NamedTuple):
+    """Factors of the share of the weights around a voxel that lies on imaged ones."""
+
+    by_z: np.ndarray
+    by_y: np.ndarray
+    by_x: np.ndarray
+    rim: np.ndarray = np.empty(0, np.int64)
+    """The voxels beside a gap, as places in memory, in order."""
+    by_rim: np.ndarray = np.empty(0, np.float32)
 
 
 def gaussian_weights(sigma: float) -> np.ndarray:
@@ -21,9 +31,8 @@ class Smoother:
     """Smooths the channels of one image. Faces are mirrors, and voxels not `imaged` play no part."""
 
     def __init__(self, weights: list[np.ndarray], shape: tuple[int, ...], imaged: np.ndarray | None) -> None:
-        self.weights, self.shape = weights, shape
-        self.inside = [_inside(size, tuple(own)) for size, own in zip(shape, weights, strict=True)]
-        self.gaps = None
+        inside = [_inside(size, tuple(own)) for size, own in zip(shape, weights, strict=True)]
+        self.weights, self.coverage, self.gaps = weights, Coverage(*inside), None
         self.rims = []
         """For each of the two results: the voxels beside a gap, and the share of their weights imaged."""
         if imaged is None:
@@ -38,6 +47,7 @@ class Smoother:
         for shares in _both(part.view(np.uint8), weights)[: len(part)]:
             rim = np.flatnonzero(part & (shares < 0.9999))
             self.rims.append((places(rim), shares.ravel()[rim]))
+        self.coverage = Coverage(*inside, *self.rims[-1])
 
     def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the image smoothed within each section, and along z as well. Gaps are minus infinity."""
@@ -51,30 +61,11 @@ class Smoother:
             values.ravel()[self.gaps] = -np.inf
         return results
 
-    def imaged_share(self, points: np.ndarray) -> np.ndarray:
-        """Return the share of the weights around each of (n, 3) voxels that lies on imaged ones."""
-        return _imaged_share(*self.inside, *(self.rims[-1] if self.rims else _NO_RIM), points)
-
 
 @lru_cache
 def _inside(size: int, weights: tuple[float, ...]) -> np.ndarray:
     """Return the share of the weights that lies within the image, along an axis."""
     return np.convolve(np.ones(size), weights)[len(weights) // 2 :][:size]
-
-
-@numba.njit(cache=True, nogil=True)
-def _imaged_share(
-    by_z: np.ndarray, by_y: np.ndarray, by_x: np.ndarray, rim: np.ndarray, by_rim: np.ndarray, points: np.ndarray
-) -> np.ndarray:
-    shares = np.empty(len(points))
-    for row in range(len(points)):
-        z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        place, low, high = (z * len(by_y) + y) * len(by_x) + x, 0, len(rim)
-        while low < high:  # NumPy's `searchsorted` takes seconds to compile.
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if rim[middle] < place else (low, middle)
-        shares[row] = by_z[z] * by_y[y] * by_x[x] * (by_rim[low] if low < len(rim) and rim[low] == place else 1)
-    return shares
 
 
 def for_kernels(image: np.ndarray) -> np.ndarray:
