@@ -16,7 +16,7 @@ from tifffile import COMPRESSION
 from brainscale.errors import require
 from brainscale.readers.files import BadFile, damaged
 
-_BUILT_IN = (
+BUILT_IN = (
     COMPRESSION.NONE,
     COMPRESSION.ADOBE_DEFLATE,
     COMPRESSION.DEFLATE,
@@ -47,17 +47,11 @@ logging.getLogger("tifffile").addFilter(_keep_complaint)
 
 
 @contextmanager
-def opened_tiff(stream: IO[bytes], name: str) -> Iterator[Any]:
+def damage_named(name: str) -> Iterator[None]:
     complaints: list[str] = []
     token = _complaints.set(complaints)
     try:
-        if not stream.read(1):
-            raise damaged(name, "it is empty")
-        stream.seek(0)
-        with tifffile.TiffFile(stream, name=name.rsplit("/")[-1], _multifile=False) as tiff:
-            if not tiff.pages or not tiff.pages.first.shape or not tiff.pages.first.size:
-                raise damaged(name, "it holds no image")
-            yield tiff
+        yield
     except _DAMAGE as error:
         raise damaged(name, error) from None
     finally:
@@ -66,12 +60,24 @@ def opened_tiff(stream: IO[bytes], name: str) -> Iterator[Any]:
         raise damaged(name, complaints[0])
 
 
+@contextmanager
+def opened_tiff(stream: IO[bytes], name: str) -> Iterator[Any]:
+    with damage_named(name):
+        if not stream.read(1):
+            raise damaged(name, "it is empty")
+        stream.seek(0)
+        with tifffile.TiffFile(stream, name=name.rsplit("/")[-1], _multifile=False) as tiff:
+            if not tiff.pages or not tiff.pages.first.shape or not tiff.pages.first.size:
+                raise damaged(name, "it holds no image")
+            yield tiff
+
+
 def only_series(tiff: Any, name: str) -> Any:
     """The file's image, at its highest resolution."""
     series = tiff.series[0]
     if sum(other.shape == series.shape for other in tiff.series) > 1:
         raise BadFile(f"{name} holds {len(tiff.series)} separate images. Save one stack to a file.")
     # By number: where the tag is left out, as by ImageJ up to 1.52, tifffile gives a plain 1.
-    if series.keyframe.compression not in _BUILT_IN:
+    if series.keyframe.compression not in BUILT_IN:
         require("imagecodecs", "tiff")
     return series

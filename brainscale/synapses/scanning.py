@@ -21,6 +21,7 @@ _SAMPLED_VOXELS = 2000
 _WIDEST_SPACING = 32
 _WORKING_COPIES = 3  # Besides each channel, raw and smoothed.
 _LEAST_SECTIONS = 3
+_BY_CANDIDATE = ("at", "found_in", "heights", "sizes", "paired", "is_inner", "section")
 _CEILINGS = [2**bits - 1 for bits in (8, 10, 12, 14, 15, 16)]
 
 
@@ -66,7 +67,19 @@ class Block:
         return detector.survey(self.read())
 
     def search(self, roles: Roles, thresholds: np.ndarray) -> Mapping[str, np.ndarray]:
-        return _packed(detector.search(self.read(), roles, thresholds))
+        found = detector.search(self.read(), roles, thresholds)
+        return _packed(found | _in_order([found]))
+
+
+def _in_order(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The blocks' candidates, in an order that does not depend on the blocks."""
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in _BY_CANDIDATE}
+    order = np.argsort(ranks := tile_ranks(rows["at"]), kind="stable")
+    if len(ties := np.flatnonzero(np.diff(ranks[order]) == 0)):
+        tied = order[places := np.union1d(ties, ties + 1)]
+        found_in = rows["found_in"][tied]
+        order[places] = tied[np.lexsort([found_in, rows["heights"][tied, found_in], ranks[tied]])]
+    return {name: values.take(order, axis=0) for name, values in rows.items()}
 
 
 def _packed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -172,31 +185,18 @@ def _joined(
     )
     # The sections beside one whose stain failed are faces.
     lost = np.convolve(lost, [1, 1, 1])[1:-1] > 0
-
-    def rows(name: str) -> np.ndarray:
-        return np.concatenate([part[name] for part in parts])
-
-    order = np.argsort(ranks := tile_ranks(rows("at")))
-    # The few that share a voxel get an order that does not depend on the blocks.
-    is_tied = np.diff(ranks[order]) == 0
-    tied = order[places := np.union1d(np.flatnonzero(is_tied), np.flatnonzero(is_tied) + 1)]
-    found_in = rows("found_in")[tied]
-    order[places] = tied[np.lexsort([tied, found_in, rows("heights")[tied, found_in], ranks[tied]])]
-
-    def ordered(name: str) -> np.ndarray:
-        return rows(name).take(order, axis=0)
-
+    rows = parts[0] if len(parts) == 1 else _in_order(parts)
     sample = np.sort(np.concatenate([part["sample"] for part in parts], axis=1).astype(np.float32))
     tops = np.fmax.reduce(brightest, axis=1)
     at_top = sum(part["at_brightest"] * (np.fmax.reduce(part["brightest"], axis=1) == tops) for part in parts)
     measure, sampled = voxel_measure(volume.attrs["voxel_nm"]), sample.shape[1]
     return Found(
-        ordered("at"),
-        ordered("found_in"),
-        ordered("heights"),
-        ordered("sizes") * np.float32(measure),
-        ordered("paired"),
-        ordered("is_inner") & ~lost[ordered("section")],
+        rows["at"],
+        rows["found_in"],
+        rows["heights"],
+        rows["sizes"] * np.float32(measure),
+        rows["paired"],
+        rows["is_inner"] & ~lost[rows["section"]],
         float(voxels.sum() * measure),
         float(inner_voxels[~lost].sum() * measure),
         np.sum([part["puncta"] for part in parts], axis=0),

@@ -1,8 +1,8 @@
 """Puncta in a smoothed (z, y, x) image: where they are, how high above the background, and how large.
 
 Points and steps are (n, 3) int64 voxels. A `ring` holds one step of each opposite pair around a point.
-Voxels that were not imaged are minus infinity. Each public kernel does a whole step, since every return to Python
-makes threads wait for each other. They share this file, as Numba's cache misses a change in another.
+Voxels that were not imaged are minus infinity. Each public kernel does a whole step, since threads wait for
+each other at every return to Python. They share this file, as Numba's cache misses a change in another.
 """
 
 from typing import NamedTuple
@@ -77,11 +77,12 @@ def sift(
     separation: np.ndarray,
 ) -> Puncta:
     """Return the maxima that are puncta. `flat` is the `raw` image, smoothed within each section only."""
-    scores, flat_heights = np.empty(len(points)), heights_at(flat, points, ring)
+    scores, shares = np.empty(len(points)), imaged_shares(coverage, points)
+    flat_heights = heights if len(flat) == 1 else heights_at(flat, points, ring)
     for row in range(len(points)):
         z, y, x = points[row, 0], points[row, 1], points[row, 2]
         # What lies beyond the imaged tissue counts as background, so a faint punctum on its rim is none.
-        is_faint = heights[row] * _imaged_share(coverage, z, y, x) <= threshold
+        is_faint = heights[row] * shares[row] <= threshold
         # Optics spread a punctum over its neighbours, unlike a camera's hot pixel. Wide pixels hide this.
         own = _over_neighbours(raw, z, y, x) * centre_weight * (centre_weight <= _MOST_CENTRE_WEIGHT)
         scores[row] = -np.inf if is_faint or own > _MOST_OWN_SHARE * flat_heights[row] else heights[row]
@@ -129,11 +130,11 @@ def signal_near(
                 top = max(top, value)
         for axis in range(3):
             places[row, axis] = points[row, axis] + steps[best, axis]
-    heights, passes = heights_at(image, places, ring), np.empty(len(points), np.bool_)
+    heights, shares = heights_at(image, places, ring), imaged_shares(coverage, places)
+    passes = np.empty(len(points), np.bool_)
     for row in range(len(points)):
         # On the tissue's rim fewer voxels are averaged, so noise reaches higher.
-        share = _imaged_share(coverage, places[row, 0], places[row, 1], places[row, 2])
-        passes[row] = heights[row] * min(np.sqrt(share), 1) > threshold
+        passes[row] = heights[row] * min(np.sqrt(shares[row]), 1) > threshold
     return places, heights, passes
 
 
@@ -152,13 +153,18 @@ def outline(
 
 
 @numba.njit(cache=True, nogil=True)
-def _imaged_share(coverage: Coverage, z: int, y: int, x: int) -> float:
-    by_z, by_y, by_x, rim, by_rim = coverage
-    place, low, high = (z * len(by_y) + y) * len(by_x) + x, 0, len(rim)
-    while low < high:  # NumPy's `searchsorted` takes seconds to compile.
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if rim[middle] < place else (low, middle)
-    return by_z[z] * by_y[y] * by_x[x] * (by_rim[low] if low < len(rim) and rim[low] == place else 1)
+def imaged_shares(coverage: Coverage, points: np.ndarray) -> np.ndarray:
+    """Return the share of the smoothing weights around each point that lies on imaged voxels."""
+    (by_z, by_y, by_x, rim, by_rim), shares = coverage, np.empty(len(points))
+    for row in range(len(points)):
+        z, y, x = points[row, 0], points[row, 1], points[row, 2]
+        place, low, high = (z * len(by_y) + y) * len(by_x) + x, 0, len(rim)
+        while low < high:  # NumPy's `searchsorted` takes seconds to compile.
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if rim[middle] < place else (low, middle)
+        on_rim = by_rim[low] if low < len(rim) and rim[low] == place else 1
+        shares[row] = by_z[z] * by_y[y] * by_x[x] * on_rim
+    return shares
 
 
 @numba.njit(cache=True, nogil=True)

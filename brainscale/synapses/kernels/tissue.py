@@ -36,13 +36,14 @@ def imaged_voxels(images: np.ndarray) -> np.ndarray | None:
 
 
 def _may_be_padded(images: np.ndarray) -> bool:
-    """A square of zeros lies along a side, or across one of a few rows."""
-    height, width = images.shape[2:]
-    rows = images.take([*range(0, height, PADDING_WIDTH), -1], axis=2).any(axis=0)
-    sides = images.take([0, -1], axis=3).any(axis=0).swapaxes(1, 2)
-    return any(
-        bytes(min(PADDING_WIDTH, length)) in lit.tobytes() for lit, length in ((rows, width), (sides, height))
+    """A square of zeros lies along a side, or across two in a row of every 16th line."""
+    rows = images[:, :, :: PADDING_WIDTH // 2].any(axis=0)
+    lines = (
+        rows[:, 1:] | rows[:, :-1],
+        images.take([0, -1], axis=2).any(axis=0),
+        images.take([0, -1], axis=3).any(axis=0).swapaxes(1, 2),
     )
+    return any(bytes(min(PADDING_WIDTH, lit.shape[2])) in lit.tobytes() for lit in lines)
 
 
 def _without_bands(lit: Any) -> slice:
@@ -97,7 +98,7 @@ def _keep_all_but_padding(lit: np.ndarray, side: int) -> bool:
 
 
 def rows_near_gaps(imaged: np.ndarray, reach: int) -> np.ndarray:
-    """Return the rows within `reach` of one with a gap. Put side by side, they show all that the gaps touch."""
+    """Return the rows within `reach` of one with a gap. They can be worked on as one image."""
     has_gap = ~imaged.all(axis=2).all(axis=0)
     return np.flatnonzero(np.convolve(has_gap, np.ones(2 * reach + 1))[reach : reach + len(has_gap)])
 

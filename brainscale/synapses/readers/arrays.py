@@ -15,6 +15,7 @@ from brainscale.synapses.images import channel_indices, name_key
 from brainscale.synapses.options import ImageOptions
 
 Region = tuple[slice, ...]
+Reader = Callable[[Region], np.ndarray]
 UNKNOWN_AXIS = "Q"
 COLOURS = ("red", "green", "blue")
 
@@ -28,7 +29,7 @@ class StoredArray:
     """`read(region)` must be picklable. `axes` has a letter of NCZYX for each axis that is known."""
 
     name: str
-    read: Callable[[Region], np.ndarray]
+    read: Reader
     shape: tuple[int, ...]
     dtype: np.dtype
     axes: str
@@ -165,9 +166,7 @@ def _settle_axes(array: StoredArray, wanted: str, options: ImageOptions) -> str:
     )
 
 
-def _read_arranged(
-    read: Callable[[Region], np.ndarray], axes: str, wanted: str, region: Region
-) -> np.ndarray:
+def _read_arranged(read: Reader, axes: str, wanted: str, region: Region) -> np.ndarray:
     block = read(tuple(region[wanted.index(axis)] if axis in wanted else slice(0, 1) for axis in axes))
     order = sorted(range(len(axes)), key=lambda index: wanted.find(axes[index]))
     return block.transpose(order).reshape([part.stop - part.start for part in region])

@@ -1,6 +1,5 @@
 """TIFF, ImageJ and OME-TIFF files, read a region at a time."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +12,7 @@ from upath import UPath
 from brainscale.readers.files import MATRIX_LIMIT, BadFile, check_size
 from brainscale.readers.tiff_files import only_series, opened_tiff
 from brainscale.synapses.readers.arrays import COLOURS, UNKNOWN_AXIS, Region, StoredArray, voxel_in_nm
+from brainscale.synapses.readers.tiff_pieces import is_small_whole, remembering
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 SIMULATED = "Simulated by brainscale"
@@ -27,7 +27,7 @@ def open_tiff(path: UPath) -> StoredArray:
         if series.axes.endswith("S") and series.shape[-1] in (3, 4) and not metadata.get("channels"):
             metadata["channels"] = (*COLOURS, "alpha")[: series.shape[-1]]
         dtype = series.dtype.newbyteorder("=")
-        read = partial(read_tiff, path, series.shape, dtype)
+        read = remembering(partial(read_tiff, path, series.shape, dtype), path, series)
         return StoredArray(str(path), read, series.shape, dtype, axes, **metadata)
 
 
@@ -42,7 +42,7 @@ def read_tiff(path: UPath, shape: tuple[int, ...], dtype: np.dtype, region: Regi
             )
         page_shape = series.keyframe.shape
         leading = len(shape) - len(page_shape)
-        if shape[leading:] != page_shape or len(page_shape) < 2 or _is_whole(region, shape):
+        if shape[leading:] != page_shape or len(page_shape) < 2 or is_small_whole(region, shape):
             check_size(series.nbytes, MATRIX_LIMIT, path)
             return series.asarray(maxworkers=1).reshape(shape)[region]
         block = np.empty([part.stop - part.start for part in region], dtype)
@@ -51,10 +51,6 @@ def read_tiff(path: UPath, shape: tuple[int, ...], dtype: np.dtype, region: Regi
             number = int(np.ravel_multi_index(place, shape[:leading])) if leading else 0
             block[at] = _read_page(tiff, series, number, region[leading:])
         return block
-
-
-def _is_whole(region: Region, shape: tuple[int, ...]) -> bool:
-    return math.prod(shape) < 2**22 and all(p.stop - p.start == n for p, n in zip(region, shape, strict=True))
 
 
 def _read_page(tiff: Any, series: Any, number: int, region: Region) -> np.ndarray:
