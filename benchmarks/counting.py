@@ -2,7 +2,7 @@
 
 python -m benchmarks.counting
 
-The study REPEATS the 42 real images of synbot/excitatory.
+The script runs a process on each core. The study REPEATS the 42 real images of synbot/excitatory.
 """
 
 import shutil
@@ -32,14 +32,20 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         sheet = write_study(folder, sized(400, 12))
-        output = folder / "out"
-        command = ("synapses", "count", sheet, "--voxel-nm", "100,100", "-o", output)
+        command = ("synapses", "count", sheet, "--voxel-nm", "100,100", "-o")
+        ours(*command, output := folder / "out")  # The first run compiles the kernels.
         for cores in sized((2, 1), (2,)):
-            own = ours(*command, repeats=3, cores=cores).seconds
-            print(f"On {cores} of the cores: brainscale {own:.1f} s")
-            for processes in range(1, cores + 1):
-                other = timed(SCRIPT, sheet, folder / "script.csv", processes, repeats=3, cores=cores).seconds
-                print(f"  the script, {processes} at a time: {other:.1f} s, {other / own:.2f} times ours")
+            turns = []
+            for turn in range(sized(7, 1)):  # By turns, since the machine's speed drifts.
+                own = ours(*command, folder / f"{cores}-{turn}", cores=cores).seconds
+                turns.append((own, timed(SCRIPT, sheet, folder / "script.csv", cores, cores=cores).seconds))
+            turns.sort(key=lambda turn: turn[1] / turn[0])
+            own, other = turns[len(turns) // 2]
+            print(
+                f"On {cores} of the cores: brainscale {own:.1f} s, the script {other:.1f} s. Ratios of the "
+                f"turns: {', '.join(f'{theirs / own:.2f}' for own, theirs in turns)}",
+                flush=True,
+            )
         counts = pd.read_csv(output / "images.csv").assign(
             script=pd.read_csv(folder / "script.csv")["synapses"]
         )

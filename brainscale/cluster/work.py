@@ -19,6 +19,7 @@ from brainscale.cluster.threads import sharing_cores
 from brainscale.cluster.versions import same_version
 
 _LEAST_THREAD_BYTES = 2 * 10**9
+_LEAST_BATCHES = 8  # For each thread, so that they end together.
 
 requested_workers: WeakKeyDictionary[distributed.Client, int] = WeakKeyDictionary()
 """For clusters whose workers may still be in a queue."""
@@ -70,12 +71,17 @@ def persist(*collections: Any) -> tuple[Any, ...]:
         return dask.persist(*collections, **options)
 
 
-def compute(*collections: Any, title: str = "Computing") -> tuple[Any, ...]:
-    """`dask.compute` on workers of this brainscale version, with a progress bar on a terminal."""
+def compute(*collections: Any, title: str = "Computing", batch: int = 1) -> tuple[Any, ...]:
+    """`dask.compute` on workers of this brainscale version, with a progress bar on a terminal.
+
+    A thread idles between tasks, so it takes up to `batch` at a time. That is for short, independent ones.
+    """
     client = current_client()
     if client is None:
-        with follow_threads(title), sharing_cores(None, capacity()[0]) as options:
-            return dask.compute(*collections, **options)
+        threads = capacity()[0]
+        batch = max(1, min(batch, len(collections) // (_LEAST_BATCHES * threads)))
+        with follow_threads(title), sharing_cores(None, threads) as options:
+            return dask.compute(*collections, **options, **({"chunksize": batch} if options else {}))
     with same_version(client), sharing_cores(client), _large_graphs_expected():
         if not sys.stderr.isatty():
             return dask.compute(*collections)

@@ -8,7 +8,6 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from upath import UPath
@@ -94,14 +93,16 @@ def write_whole(path: UPath, content: bytes) -> None:
         path.fs.makedirs(path.parent.path, exist_ok=True)
         path.write_bytes(content)
         return
-    os.makedirs(os.path.dirname(path.path), exist_ok=True)
-    partial = Path(f"{path.path}.{uuid.uuid4().hex}.partial")
+    if not os.path.isdir(folder := os.path.dirname(path.path)):
+        os.makedirs(folder, exist_ok=True)
+    partial = f"{path.path}.{uuid.uuid4().hex}.partial"
     try:
-        partial.write_bytes(content)
+        with open(partial, "wb") as stream:
+            stream.write(content)
         os.replace(partial, path.path)
     except OSError as error:
         with suppress(OSError):
-            partial.unlink()
+            os.unlink(partial)
         raise OSError(error.errno, error.strerror, path.path) from None
 
 

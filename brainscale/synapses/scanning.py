@@ -17,6 +17,7 @@ from brainscale.synapses.images import ZYX, Image, channels_of, read_region, til
 from brainscale.synapses.options import REACH_NM, SearchOptions
 
 _MOST_BLOCKS = 200_000
+_BATCH_VOXELS = 2**24
 _SAMPLED_VOXELS = 2000
 _WIDEST_SPACING = 32
 _WORKING_COPIES = 3  # Besides each channel, raw and smoothed.
@@ -159,7 +160,8 @@ def scan(
         for number, (image, size) in enumerate(zip(images, sizes, strict=True))
         for n, start in enumerate(starts[number])
     ]
-    parts = (part["record"] for part in compute(*tasks, title="Finding puncta"))
+    batch = _BATCH_VOXELS // max(image.volume.size for image in images)
+    parts = (part["record"] for part in compute(*tasks, title="Finding puncta", batch=batch))
     return [
         _joined(image.volume, own, list(islice(parts, len(own))), roles)
         for image, own in zip(images, starts, strict=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from brainscale.synapses.kernels.smoothing import Coverage
+from brainscale.synapses.kernels.smoothing import WHOLE_SHARE, Coverage
 
 _RING_PAIRS = 8
 _LEAST_DIP = 0.15
@@ -155,15 +155,15 @@ def outline(
 @numba.njit(cache=True, nogil=True)
 def imaged_shares(coverage: Coverage, points: np.ndarray) -> np.ndarray:
     """Return the share of the smoothing weights around each point that lies on imaged voxels."""
-    (by_z, by_y, by_x, rim, by_rim), shares = coverage, np.empty(len(points))
+    (by_z, by_y, by_x, rows, by_voxel), shares = coverage, np.empty(len(points))
+    ranks = np.full(len(by_y), -1)
+    for rank in range(len(rows)):
+        ranks[rows[rank]] = rank
     for row in range(len(points)):
         z, y, x = points[row, 0], points[row, 1], points[row, 2]
-        place, low, high = (z * len(by_y) + y) * len(by_x) + x, 0, len(rim)
-        while low < high:  # NumPy's `searchsorted` takes seconds to compile.
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if rim[middle] < place else (low, middle)
-        on_rim = by_rim[low] if low < len(rim) and rim[low] == place else 1
-        shares[row] = by_z[z] * by_y[y] * by_x[x] * on_rim
+        shares[row] = by_z[z] * by_y[y] * by_x[x]
+        if ranks[y] >= 0 and by_voxel[z, ranks[y], x] < WHOLE_SHARE:
+            shares[row] *= by_voxel[z, ranks[y], x]
     return shares
 
 

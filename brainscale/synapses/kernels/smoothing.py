@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from brainscale.synapses.kernels.tissue import rows_near_gaps
+WHOLE_SHARE = np.float32(0.9999)
+"""What rounding can leave of 1."""
 
 
 class Coverage(NamedTuple):
@@ -15,9 +16,10 @@ class Coverage(NamedTuple):
     by_z: np.ndarray
     by_y: np.ndarray
     by_x: np.ndarray
-    rim: np.ndarray = np.empty(0, np.int64)
-    """The voxels beside a gap, as places in memory, in order."""
-    by_rim: np.ndarray = np.empty(0, np.float32)
+    rows: np.ndarray = np.empty(0, np.int64)
+    """Those near a gap, in order."""
+    by_voxel: np.ndarray = np.empty((0, 0, 0), np.float32)
+    """In those rows."""
 
 
 def gaussian_weights(sigma: float) -> np.ndarray:
@@ -32,34 +34,54 @@ class Smoother:
 
     def __init__(self, weights: list[np.ndarray], shape: tuple[int, ...], imaged: np.ndarray | None) -> None:
         inside = [_inside(size, tuple(own)) for size, own in zip(shape, weights, strict=True)]
-        self.weights, self.coverage, self.gaps = weights, Coverage(*inside), None
-        self.rims = []
-        """For each of the two results: the voxels beside a gap, and the share of their weights imaged."""
+        self.weights, self.coverage, self.imaged = weights, Coverage(*inside), imaged
         if imaged is None:
             return
-        part = imaged.take(rows := rows_near_gaps(imaged, len(weights[1]) // 2), axis=1)
-
-        def places(within: np.ndarray) -> np.ndarray:
-            z, row, x = np.unravel_index(within, part.shape)
-            return np.ravel_multi_index((z, rows[row], x), shape)
-
-        self.gaps = places(np.flatnonzero(~part))
-        for shares in _both(part.view(np.uint8), weights)[: len(part)]:
-            rim = np.flatnonzero(part & (shares < 0.9999))
-            self.rims.append((places(rim), shares.ravel()[rim]))
-        self.coverage = Coverage(*inside, *self.rims[-1])
+        # The other rows are all ones, and so these can be smoothed as one image.
+        self.rows = _rows_near_gaps(imaged, len(weights[1]) // 2)
+        self.shares = _both(imaged.take(self.rows, axis=1).view(np.uint8), weights)
+        """For each of the two results: the share of the weights that is imaged, in those rows."""
+        self.coverage = Coverage(*inside, self.rows, self.shares[1])
 
     def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the image smoothed within each section, and along z as well. Gaps are minus infinity."""
-        if self.gaps is None:
+        if self.imaged is None:
             return _both(image, self.weights)
-        filled = image.copy()
-        filled.ravel()[self.gaps] = 0
-        results = _both(filled, self.weights)
-        for values, (rim, shares) in zip(results, self.rims, strict=False):
-            values.ravel()[rim] /= shares
-            values.ravel()[self.gaps] = -np.inf
+        results = _both(
+            np.where(self.imaged, image, 0) if image.dtype.kind == "f" else image * self.imaged, self.weights
+        )
+        for values, shares in zip(results[: len(image)], self.shares, strict=False):
+            _allow_for_gaps(values, self.imaged, self.rows, shares)
         return results
+
+
+@numba.njit(cache=True, nogil=True)
+def _rows_near_gaps(imaged: np.ndarray, reach: int) -> np.ndarray:
+    depth, height, width = imaged.shape
+    rows, count, marks = np.empty(height, np.int64), 0, imaged.view(np.uint8)
+    for y in range(height):
+        is_whole = np.uint8(1)
+        for z in range(depth):
+            row = marks[z, y]
+            for x in range(width):
+                is_whole &= row[x]
+        first = max(y - reach, rows[count - 1] + 1 if count else 0)
+        for near in range(first, first if is_whole else min(y + reach + 1, height)):
+            rows[count] = near
+            count += 1
+    return rows[:count]
+
+
+@numba.njit(cache=True, nogil=True)
+def _allow_for_gaps(values: np.ndarray, imaged: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> None:
+    for z in range(len(values)):
+        for rank in range(len(rows)):
+            row, is_imaged, share = values[z, rows[rank]], imaged[z, rows[rank]], shares[z, rank]
+            for x in range(len(row)):
+                if not is_imaged[x]:
+                    row[x] = -np.inf
+                elif share[x] < WHOLE_SHARE:
+                    row[x] /= share[x]
 
 
 @lru_cache

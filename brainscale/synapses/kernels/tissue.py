@@ -97,27 +97,25 @@ def _keep_all_but_padding(lit: np.ndarray, side: int) -> bool:
     return found
 
 
-def rows_near_gaps(imaged: np.ndarray, reach: int) -> np.ndarray:
-    """Return the rows within `reach` of one with a gap. They can be worked on as one image."""
-    has_gap = ~imaged.all(axis=2).all(axis=0)
-    return np.flatnonzero(np.convolve(has_gap, np.ones(2 * reach + 1))[reach : reach + len(has_gap)])
-
-
 def inner_voxels(imaged: np.ndarray | None, shape: tuple[int, ...], guard: np.ndarray) -> np.ndarray:
     """Return the voxels that have `guard` imaged voxels on both sides along each axis."""
-    inner = np.ones(shape, bool)
+    inner = np.zeros(shape, bool)
+    middle = tuple(slice(width, max(size - width, 0)) for width, size in zip(guard, shape, strict=True))
+    inner[middle] = True
     if imaged is not None:
-        clear = (part := imaged.take(rows := rows_near_gaps(imaged, guard[1]), axis=1)).copy()
-        for axis, width in enumerate(guard.tolist()):
-            source, target = part.swapaxes(0, axis), clear.swapaxes(0, axis)
-            for step in range(1, width + 1):
-                target[step:] &= source[:-step]
-                target[:-step] &= source[step:]
-        inner[:, rows] = clear
-    for axis, width in enumerate(guard.tolist()):
-        along = inner.swapaxes(0, axis)
-        along[:width] = along[max(len(along) - width, 0) :] = False
+        _erode(inner.view(np.uint8).ravel(), imaged.view(np.uint8).ravel(), np.array(inner.strides), guard)
     return inner
+
+
+@numba.njit(cache=True, nogil=True)
+def _erode(inner: np.ndarray, imaged: np.ndarray, strides: np.ndarray, guard: np.ndarray) -> None:
+    """Both are flattened. A step that wraps round a side starts from a voxel that is already out."""
+    for axis in range(3):
+        for step in range(-guard[axis], guard[axis] + 1):
+            shift = min(abs(step) * strides[axis], len(inner))
+            target, source = (inner[shift:], imaged) if step < 0 else (inner, imaged[shift:])
+            for place in range(len(inner) - shift):
+                target[place] &= source[place]
 
 
 @lru_cache(maxsize=4)

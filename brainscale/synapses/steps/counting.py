@@ -16,7 +16,7 @@ from brainscale.synapses.readers.studies import Study, read_study
 from brainscale.synapses.scanning import scan_estimate
 from brainscale.synapses.thresholds import read_thresholds
 
-_SERIAL_SECONDS = 0.005  # For each image: the kernels and the decompression release the lock.
+_SERIAL_SECONDS = 0.002  # For each image: the kernels and the decompression release the lock.
 
 
 class Count(Analysis[CountStep]):
