@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from dask.delayed import Delayed
+from dask.utils import funcname
 from upath import UPath
 
 from brainscale import __version__
@@ -51,7 +52,7 @@ class Checkpoints:
     ) -> Delayed:
         """A task for `function(*args)`. If the unit is done, it loads the result and needs no `args`."""
         file = self._folder / _file_name(unit) if self._folder else None
-        key = f"{getattr(function, '__name__', 'unit').strip('_')}-{uuid.uuid4().hex}"
+        key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
         if self.is_done(unit):
             return dask.delayed(_load)(file, dask_key_name=f"load_{key}")
         return dask.delayed(_run_and_save)(file, function, *args, **kwargs, dask_key_name=key)

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -20,12 +21,17 @@ RECORD_ATTRIBUTE = "brainscale"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "xarray", "zarr")
 
 
+@cache
+def _library_versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}
+
+
 def new_record(kind: str, **details: Any) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "kind": kind,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"brainscale": __version__} | {name: version(name) for name in _LIBRARIES},
+        "versions": {"brainscale": __version__} | _library_versions(),
         **details,
     }
 

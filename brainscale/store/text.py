@@ -1,5 +1,6 @@
 """Tables and file names that keep users' text as text."""
 
+import io
 import re
 from collections.abc import Iterable, Mapping
 
@@ -25,10 +26,12 @@ def _spelled(column: pd.Series, end: str) -> tuple[np.ndarray, np.ndarray]:
     """The text of each distinct value, and which of them each row has."""
     if column.dtype == object:  # Where 1 and True would count as one value.
         column = pd.Series(list(map(_cell, column.where(column.notna(), ""))), dtype=object)
-    codes, values = pd.factorize(column)
+    codes, values = pd.factorize(column, size_hint=_ROWS_AT_ONCE)
     spell = str if column.dtype == object else _cell
     texts = np.asarray(values).astype(str).tolist() if is_numeric_dtype(values) else map(spell, values)
-    return np.array([text + end for text in (*texts, "")], object), codes
+    return np.array([text + end for text in (*texts, "")], object), codes.astype(
+        np.min_scalar_type(-len(values) - 1)
+    )
 
 
 def write_csv(table: pd.DataFrame, path: UPath) -> None:
@@ -40,11 +43,12 @@ def write_csv(table: pd.DataFrame, path: UPath) -> None:
     columns = [_spelled(column, end) for (_, column), end in zip(table.items(), ends, strict=False)]
     if len(columns) == 1:  # Readers skip an empty line.
         columns[0][0][columns[0][0] == "\n"] = '""\n'
-    parts = [",".join(map(_cell, table.columns)) + "\n"]
+    content = io.BytesIO()
+    content.write((",".join(map(_cell, table.columns)) + "\n").encode())
     for first in range(0, len(table) * bool(columns), _ROWS_AT_ONCE):
         cells = np.column_stack([texts[codes[first : first + _ROWS_AT_ONCE]] for texts, codes in columns])
-        parts.append("".join(cells.ravel().tolist()))
-    write_whole(path, "".join(parts).encode())
+        content.write("".join(cells.ravel().tolist()).encode())
+    write_whole(path, content.getvalue())
 
 
 def file_names(labels: Iterable[str]) -> list[str]:

@@ -191,8 +191,9 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
 
     clear = inner_voxels(tissue.imaged, images.shape[1:], geometry.guard)
     cores = images[:, *field.core]
-    brightest = np.fmax.reduce(cores, axis=(2, 3))
-    tops = np.fmax.reduce(brightest, axis=1)
+    by_row = np.fmax.reduce(cores, axis=3)
+    brightest = np.fmax.reduce(by_row, axis=2)
+    tops = zip(cores, by_row, np.fmax.reduce(brightest, axis=1), strict=True)
     return {
         "at": centres.astype(np.int32),
         "found_in": found_in,
@@ -205,9 +206,7 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
         "voxels": tissue.by_section(tissue.voxels),
         "inner_voxels": tissue.by_section(clear if field.mask is None else clear & field.mask),
         "brightest": brightest,
-        "at_brightest": np.array(
-            [np.count_nonzero(core == top) for core, top in zip(cores, tops, strict=True)]
-        ),
+        "at_brightest": np.array([np.count_nonzero(core[rows == top] == top) for core, rows, top in tops]),
         "sample": images[:, *sample.T],
         "partnered": np.array(has_partner.sum()),
     }

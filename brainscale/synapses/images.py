@@ -224,9 +224,9 @@ def tile_ranks(positions: np.ndarray) -> np.ndarray:
     return np.ravel_multi_index([*tiles, *within], [*(tile.max(initial=0) + 1 for tile in tiles), *_TILE])
 
 
-def cut_cubes(
+def cube_array(
     volume: xr.DataArray, positions: np.ndarray, shape: Sequence[int], centre: Sequence[int]
-) -> xr.Dataset:
+) -> da.Array:
     """Lazy cubes with their `centre` voxel at each of the positions. Past the edge they are NaN."""
     corners = np.asarray(positions, np.int64) - centre
     passes_edge = (corners < 0).any() or (corners + shape > volume.shape[1:]).any()
@@ -236,9 +236,17 @@ def cut_cubes(
         low, region = _region_around(volume, corners[rows], shape)
         return partial(_cut, region, corners[rows] - low, tuple(shape), dtype)
 
-    data = lazy_cubes(reader_of, (len(corners), len(volume), *shape), dtype)
+    return lazy_cubes(reader_of, (len(corners), len(volume), *shape), dtype)
+
+
+def cut_cubes(
+    volume: xr.DataArray, positions: np.ndarray, shape: Sequence[int], centre: Sequence[int]
+) -> xr.Dataset:
+    data = cube_array(volume, positions, shape, centre)
     cubes = make_cubes(data, channels_of(volume), volume.attrs["voxel_nm"], centre=centre)
-    cubes = cubes.assign(declare(CUBES, position=corners + centre)).assign_coords(axis=list(ZYX))
+    cubes = cubes.assign(declare(CUBES, position=np.asarray(positions, np.int64))).assign_coords(
+        axis=list(ZYX)
+    )
     return cubes.assign_attrs(volume.attrs)
 
 
@@ -254,9 +262,9 @@ def cut_from_images(
                 f"{first.name} and {image.name} have different voxel sizes, so their cubes are no one set. "
                 "Give a model the images of one size at a time."
             )
-    data = da.concatenate([cut_cubes(image.volume, at, shape, centre)["cubes"].data for image, at in used])
+    data = da.concatenate([cube_array(image.volume, at, shape, centre) for image, at in used])
     cubes = make_cubes(data, channels_of(first.volume), voxel_nm, centre=centre)
-    cubes = cubes.assign(declare(CUBES, position=np.concatenate([at for _, at in used])))
+    cubes = cubes.assign(declare(CUBES, position=np.concatenate([at for _, at in used], dtype=np.int64)))
     return cubes.assign_coords(axis=list(ZYX)).assign_attrs(first.volume.attrs)
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from brainscale.cluster import compute
 from brainscale.schema import declare
-from brainscale.synapses.images import ZYX, Image, cut_cubes, in_voxels, is_flat, read_region
+from brainscale.synapses.images import ZYX, Image, cube_array, in_voxels, is_flat, read_region
 from brainscale.synapses.options import SearchOptions
 from brainscale.synapses.scanning import Found
 from brainscale.synapses.thresholds import Levels
@@ -66,9 +66,9 @@ def looks(
     reach = np.minimum(np.rint(in_voxels(_SAMPLE_REACH_NM, voxel_nm)).astype(int), _MOST_SAMPLE_REACH)
     places = {n: found[n].at[rows[owners == n] - firsts[n]] for n in np.unique(owners).tolist()}
     cubes = [
-        cut_cubes(images[n].volume, at, (2 * reach + 1).tolist(), reach.tolist()) for n, at in places.items()
+        cube_array(images[n].volume, at, (2 * reach + 1).tolist(), reach.tolist()) for n, at in places.items()
     ]
-    drawn, cut = compute(pictures, [each["cubes"].data for each in cubes], title="Reading pictures")
+    drawn, cut = compute(pictures, cubes, title="Reading pictures")
 
     shuffled = rng.permutation(len(rows))
     sheet = np.zeros(

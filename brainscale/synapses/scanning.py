@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
 
 import numpy as np
@@ -20,7 +21,7 @@ _MOST_BLOCKS = 200_000
 _BATCH_VOXELS = 2**24
 _SAMPLED_VOXELS = 2000
 _WIDEST_SPACING = 32
-_WORKING_COPIES = 3  # Besides each channel, raw and smoothed.
+_WORKING_COPIES = 4  # Besides each channel, raw and smoothed.
 _LEAST_SECTIONS = 3
 _BY_CANDIDATE = ("at", "found_in", "heights", "sizes", "paired", "is_inner", "section")
 _CEILINGS = [2**bits - 1 for bits in (8, 10, 12, 14, 15, 16)]
@@ -155,7 +156,7 @@ def scan(
     starts = [block_starts(image.volume.shape[1:], size) for image, size in zip(images, sizes, strict=True)]
     tasks = [
         checkpoints.task(
-            f"puncta-{number}-{n}", Block.of(image, start, size, options).search, roles, thresholds
+            f"puncta-{number}-{n}", partial(Block.of(image, start, size, options).search, roles, thresholds)
         )
         for number, (image, size) in enumerate(zip(images, sizes, strict=True))
         for n, start in enumerate(starts[number])
