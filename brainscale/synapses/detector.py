@@ -107,9 +107,9 @@ class _Tissue:
         raw, own = for_kernels(self.field.images[channel]), self.geometry
         flat, image = self.smooth(raw)
         darkest = 0.0 if self.field.images.dtype.kind in "ub" else -np.inf
-        maxima = puncta.find_puncta(image, threshold, darkest, own.ring, own.outline)
+        at, heights = puncta.find_puncta(image, threshold, darkest, own.ring, own.outline)
         shapes = own.ring, own.centre_weight, own.climb, own.separation
-        return image, puncta.sift(raw, flat, *maxima, threshold, self.smooth.coverage, *shapes)
+        return image, puncta.sift(raw, flat, at, heights, threshold, self.smooth.coverage, *shapes)
 
     def signal_near(
         self, image: np.ndarray, at: np.ndarray, stays: np.ndarray, threshold: float
@@ -156,7 +156,7 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
     tissue, images = _Tissue(field), field.images
     geometry = tissue.geometry
     smoothed, own = {}, {}
-    for channel in roles.used:
+    for channel in sorted(roles.used, key=lambda c: c not in roles.searched):
         smoothed[channel], own[channel] = tissue.puncta(channel, float(thresholds[channel]))
     sides = {
         side: tissue.merged(own, side, thresholds) for side in {roles.searched, roles.pre, roles.post} if side

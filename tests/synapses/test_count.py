@@ -50,9 +50,8 @@ def test_a_real_studys_effect_is_kept(synbot, real_data):
     assert (row.condition, row.reference, row.unit) == ("ACM", "control", "image")
     assert 1 < row.low < 1.5 < row.fold < 1.78 < row.high
     assert "each image counts as independent" in " ".join(synbot.attrs["notes"])
-    np.testing.assert_allclose(
-        synbot["tissue"], 88.6**2, rtol=0.005
-    )  # Half of it is zero, and none is padding.
+    # Half of it is zero, and none is padding.
+    np.testing.assert_allclose(synbot["tissue"], 88.6**2, rtol=1e-9)
 
 
 def test_permuted_conditions_differ_one_time_in_twenty(synbot):

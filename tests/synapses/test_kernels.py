@@ -3,14 +3,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage, stats
+from scipy.spatial.distance import cdist
 
 from brainscale.synapses.kernels import puncta
 from brainscale.synapses.kernels.levels import bright_height, noise_reach
 from brainscale.synapses.kernels.ratios import ratio_of_means
 from brainscale.synapses.kernels.smoothing import Smoother, gaussian_weights
-from brainscale.synapses.kernels.tissue import imaged_voxels, scattered_voxels
+from brainscale.synapses.kernels.tissue import imaged_voxels, inner_voxels, scattered_voxels
 
-SHAPES = st.tuples(st.integers(1, 6), st.integers(1, 20), st.integers(1, 20))
+SHAPES = st.tuples(st.integers(1, 6), st.integers(1, 60), st.integers(1, 20))
 RING = puncta.half_ring(np.array([0, 6.0, 6.0]))
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 
@@ -25,7 +26,7 @@ def blurred(image, sigma, **options):
 @given(st.integers(0, 1000), SHAPES, st.tuples(*[st.floats(0.4, 2)] * 3))
 def test_smoothing_equals_scipys_and_leaves_out_what_was_not_imaged(seed, shape, sigma):
     rng, weights = np.random.default_rng(seed), list(map(gaussian_weights, sigma))
-    image, imaged = rng.integers(0, 4000, shape, np.uint16), rng.random(shape) < 0.8
+    image, imaged = rng.integers(0, 4000, shape, np.uint16), rng.random(shape) < (0.8, 0.995)[seed % 2]
     flat, deep = Smoother(weights, shape, None)(image)
     np.testing.assert_allclose(flat, blurred(image, (0, *sigma[1:])), rtol=1e-4)
     np.testing.assert_allclose(deep, blurred(image, sigma), rtol=1e-4)
@@ -33,8 +34,10 @@ def test_smoothing_equals_scipys_and_leaves_out_what_was_not_imaged(seed, shape,
     expected = blurred(image * imaged, sigma)[imaged] / blurred(imaged, sigma)[imaged]
     np.testing.assert_allclose(with_gaps[imaged], expected, rtol=1e-3)
     assert (with_gaps[~imaged] == -np.inf).all()
-    shares = Smoother(weights, shape, None).imaged_share(np.argwhere(np.ones(shape)))
-    np.testing.assert_allclose(shares, blurred(np.ones(shape), sigma, mode="constant").ravel(), rtol=1e-4)
+    voxels, inside = np.argwhere(np.ones(shape)).copy(), blurred(np.ones(shape), sigma, mode="constant")
+    for gaps, expected in ((None, inside), (imaged, inside * blurred(imaged, sigma))):
+        shares = puncta.imaged_shares(Smoother(weights, shape, gaps).coverage, voxels)
+        np.testing.assert_allclose(shares, expected.ravel(), rtol=1e-3)
 
 
 @quick
@@ -43,7 +46,9 @@ def test_maxima_equal_scipys(seed, shape):
     image = np.random.default_rng(seed).random(shape, np.float32)
     expected = np.argwhere(image == ndimage.maximum_filter(image, 3, mode="nearest"))
     expected = expected[puncta.heights_at(image, np.ascontiguousarray(expected), RING) > 0.5]
-    np.testing.assert_array_equal(puncta.find_puncta(image, 0.5, 0, RING, np.ones(3, np.int64))[0], expected)
+    np.testing.assert_array_equal(
+        puncta.find_puncta(image, 0.5, 0.0, RING, np.ones(3, np.int64))[0], expected
+    )
 
 
 def test_a_punctum_is_measured_from_its_own_background_and_a_cell_body_is_none():
@@ -52,10 +57,10 @@ def test_a_punctum_is_measured_from_its_own_background_and_a_cell_body_is_none()
     for centre in (20.3, 70.3):
         image += 50 * np.exp(-((y - 30) ** 2 + (x - centre) ** 2) / (2 * 1.8**2))
     image, reach = ndimage.gaussian_filter(image, 0.3)[None].astype(np.float32), np.array([0, 5, 5])
-    at, heights = puncta.find_puncta(image, 10, 0, RING, reach)
+    at, heights = puncta.find_puncta(image, 10.0, 0.0, RING, reach)
     assert at.tolist() == [[0, 30, 20], [0, 30, 70]]
     np.testing.assert_allclose(heights, 50, rtol=0.04)
-    sizes, steps = puncta.outline(image, at, heights, reach)
+    sizes, steps = puncta.outline(image, at, heights, np.ones(2, bool), reach)
     np.testing.assert_allclose(sizes, np.pi * 2 * np.log(2) * 1.8**2, atol=2)
     np.testing.assert_allclose(steps, [[0, 0, 0.3]] * 2, atol=0.06)
 
@@ -64,7 +69,7 @@ def test_a_punctum_is_measured_from_its_own_background_and_a_cell_body_is_none()
 def test_two_maxima_are_one_punctum_unless_a_dip_parts_them(valley, count):
     image = np.zeros((1, 20, 20), np.float32)
     image[0, 10, 8:13] = 100, valley, valley, valley, 110
-    assert len(puncta.find_puncta(image, 10, 0, RING, np.array([0, 5, 5]))[0]) == count
+    assert len(puncta.find_puncta(image, 10.0, 0.0, RING, np.array([0, 5, 5]))[0]) == count
 
 
 def test_padding_is_told_from_dark_tissue():
@@ -77,6 +82,60 @@ def test_padding_is_told_from_dark_tissue():
     # Where the background is zero, a gap between puncta is tissue.
     sparse = (rng.random((1, 1, 150, 200)) < 0.002) * (x < 120)
     assert 0.55 < imaged_voxels(sparse).mean() <= 0.6
+
+
+@settings(quick, max_examples=150)
+@given(st.integers(0, 10**6))
+def test_padding_is_the_squares_of_zeros_and_the_blank_sides(seed):
+    rng = np.random.default_rng(seed)
+    lit = rng.random((rng.integers(80, 120), rng.integers(80, 120))) < 0.9
+    for sides in rng.choice([1, 2, 3, 4, 32, 33, 34, 40, 200], (rng.integers(1, 3), 2)):
+        sides[0] = min(sides[0], 40)
+        y, x = (
+            rng.choice([0, max(n - side, 0), rng.integers(n)])
+            for n, side in zip(lit.shape, sides, strict=True)
+        )
+        lit[y : y + sides[0], x : x + sides[1]] = False
+        lit = lit.T
+    padding = np.zeros_like(lit)
+    for reach in (((30, 30), (0, 0)), ((0, 0), (30, 30))):  # A square may leave by a side, not by a corner.
+        covered = ndimage.grey_opening(np.pad(~lit, reach, constant_values=True), 33, mode="constant")
+        padding |= covered[*(slice(out, out + size) for (out, _), size in zip(reach, lit.shape, strict=True))]
+    rows, columns = (np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
+    expected = np.zeros_like(lit)
+    expected[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] = True
+    imaged = imaged_voxels(lit[None, None].astype(np.uint8))
+    np.testing.assert_array_equal(np.ones_like(lit) if imaged is None else imaged[0], expected & ~padding)
+
+
+@quick
+@given(st.integers(0, 1000), SHAPES, st.tuples(*[st.integers(0, 3)] * 3))
+def test_inner_voxels_are_an_erosion_by_a_cross(seed, shape, guard):
+    imaged, cross = np.random.default_rng(seed).random(shape) < 0.97, np.zeros(2 * np.array(guard) + 1, bool)
+    cross[:, guard[1], guard[2]] = cross[guard[0], :, guard[2]] = cross[guard[0], guard[1]] = True
+    expected = ndimage.binary_erosion(imaged, cross)
+    np.testing.assert_array_equal(inner_voxels(imaged, shape, np.array(guard)), expected)
+
+
+@quick
+@given(st.integers(0, 1000))
+def test_a_point_is_outdone_by_any_higher_one_within_the_separation(seed):
+    rng, separation = np.random.default_rng(seed), np.array([1.0, 2.5, 2.0])
+    points, scores = rng.integers(0, (4, 25, 25), (80, 3)), rng.random(80)
+    is_near = cdist(points / separation, points / separation) <= 1 + 1e-9
+    expected = (is_near & (scores > scores[:, None])).any(axis=1)
+    np.testing.assert_array_equal(puncta.outdone(points, scores, separation), expected)
+
+
+@quick
+@given(st.integers(0, 1000), SHAPES)
+def test_the_signal_near_a_point_is_at_the_brightest_voxel_in_reach(seed, shape):
+    image, radius = np.random.default_rng(seed).random(shape, np.float32), np.array([1.0, 3, 2])
+    points, coverage = np.argwhere(image >= 0).copy(), Smoother([np.ones(1)] * 3, shape, None).coverage
+    stays = np.arange(len(points)) % 5 == 0
+    places = puncta.signal_near(image, points, stays, 0.5, coverage, RING, puncta.steps_within(radius))[0]
+    brightest = (image.ravel() * (cdist(points / radius, points / radius) <= 1 + 1e-9)).argmax(axis=1)
+    np.testing.assert_array_equal(places, np.where(stays[:, None], points, points[brightest]))
 
 
 def test_scattered_voxels_do_not_depend_on_the_boxes():

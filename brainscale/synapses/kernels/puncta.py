@@ -264,7 +264,7 @@ def _offsets(steps: np.ndarray, height: int, width: int) -> tuple[np.ndarray, tu
 
 @numba.njit(cache=True, nogil=True)
 def _flood(
-    image: np.ndarray, points: np.ndarray, drops: np.ndarray, reach: np.ndarray, downhill: bool
+    image: np.ndarray, points: np.ndarray, drops: np.ndarray, reach: np.ndarray, downhill: np.bool_
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the number of connected voxels within `drops` of each point's value, and their centre.
 
@@ -294,7 +294,7 @@ def _flood(
         queue[0], seen_by[cells // 2] = cells // 2, row + 1
         while done < count:
             own = queue[np.uint64(done)]
-            cell, deeper, down, along = np.int64(own), steps[own, 0], steps[own, 1], steps[own, 2]
+            cell, deeper, down, along = int(np.int64(own)), steps[own, 0], steps[own, 1], steps[own, 2]
             at = ((z + deeper) * height + y + down) * width + x + along
             value = values[np.uint64(at)]
             if not downhill and (value > top or (value == top and cell < cells // 2)):

@@ -41,7 +41,7 @@ class Smoother:
         self.rows = _rows_near_gaps(imaged, len(weights[1]) // 2)
         self.shares = _both(imaged.take(self.rows, axis=1).view(np.uint8), weights)
         """For each of the two results: the share of the weights that is imaged, in those rows."""
-        self.coverage = Coverage(*inside, self.rows, self.shares[1])
+        self.coverage = self.coverage._replace(rows=self.rows, by_voxel=self.shares[1])
 
     def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the image smoothed within each section, and along z as well. Gaps are minus infinity."""

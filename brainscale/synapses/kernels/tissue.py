@@ -8,13 +8,15 @@ import numpy as np
 
 PADDING_WIDTH = 33
 """Dark tissue has many zeros, but never a square of this many pixels that is zero in every channel."""
+_LEAST_DEPTH = 3
+"""Of such a square that reaches out of the image. Dark tissue does have thinner strips of zeros."""
 _LEAST_LIT_SHARE = 0.4
 
 
 def imaged_voxels(images: np.ndarray) -> np.ndarray | None:
     """Return (z, y, x): false for NaN and for padding. None if every voxel was imaged.
 
-    Padding is covered by squares of zeros, which may reach out of the image: so thin borders count too.
+    Padding is covered by squares of zeros, which may reach out of the image, or is a whole side of zeros.
     Where the background itself is zero, only wide bands along the sides can be told from it.
     """
     measured = np.isfinite(images).all(axis=0) if images.dtype.kind == "f" else None
@@ -27,7 +29,13 @@ def imaged_voxels(images: np.ndarray) -> np.ndarray | None:
     if measured is not None:
         lit &= measured
     imaged = lit.copy()
-    if not _keep_all_but_padding(imaged, PADDING_WIDTH):
+    _keep_all_but_padding(imaged, PADDING_WIDTH, _LEAST_DEPTH)
+    for axis in (1, 2):
+        lines: Any = lit.any(axis=axis, keepdims=True)
+        along = 3 - axis
+        imaged &= np.logical_or.accumulate(lines, along)
+        imaged &= np.flip(np.logical_or.accumulate(np.flip(lines, along), along), along)
+    if imaged.all():
         return measured
     if np.count_nonzero(lit) < _LEAST_LIT_SHARE * np.count_nonzero(imaged):
         imaged[:] = False
@@ -35,15 +43,16 @@ def imaged_voxels(images: np.ndarray) -> np.ndarray | None:
     return imaged if measured is None else imaged & measured
 
 
-def _may_be_padded(images: np.ndarray) -> bool:
-    """A square of zeros lies along a side, or across two in a row of every 16th line."""
-    rows = images[:, :, :: PADDING_WIDTH // 2].any(axis=0)
-    lines = (
-        rows[:, 1:] | rows[:, :-1],
-        images.take([0, -1], axis=2).any(axis=0),
-        images.take([0, -1], axis=3).any(axis=0).swapaxes(1, 2),
-    )
-    return any(bytes(min(PADDING_WIDTH, lit.shape[2])) in lit.tobytes() for lit in lines)
+def _may_be_padded(images: Any) -> bool:
+    """A square of zeros lies along a side, or across four in a row of every eighth line."""
+    rows = images[:, :, :: PADDING_WIDTH // 4].any(axis=0)
+    lines = [rows[:, 3:] | rows[:, 2:-1] | rows[:, 1:-2] | rows[:, :-3]]
+    for turned in (images, images.swapaxes(2, 3)):
+        for side in (turned[:, :, :_LEAST_DEPTH], turned[:, :, : -_LEAST_DEPTH - 1 : -1]):
+            if not side[:, :, 0].any(axis=(0, 2)).all():
+                return True
+            lines.append(np.ascontiguousarray(side).any(axis=(0, 2)))
+    return any(bytes(min(PADDING_WIDTH, lit.shape[-1])) in lit.tobytes() for lit in lines)
 
 
 def _without_bands(lit: Any) -> slice:
@@ -52,18 +61,17 @@ def _without_bands(lit: Any) -> slice:
 
 
 @numba.njit(cache=True, nogil=True)
-def _keep_all_but_padding(lit: np.ndarray, side: int) -> bool:
-    """Make `lit` true wherever no unlit square covers it, and return whether there is such a square."""
+def _keep_all_but_padding(lit: np.ndarray, side: int, least: int) -> None:
+    """Make `lit` true wherever no unlit square covers it that reaches `least` pixels into the image."""
     depth, height, width = lit.shape
-    found = False
     unlit_rows = np.empty(width, np.int32)
     padding = np.zeros((height, width), np.bool_)
     painted = np.empty(width, np.int64)
     for z in range(depth):
-        unlit_rows[:] = side
+        unlit_rows[:] = side - least
         painted[:] = 0
         # Squares by their last row, each run of columns that are unlit over `side` rows in one go.
-        for y in range(height + side - 1):
+        for y in range(height + side - least):
             tall = 0
             if y < height:
                 row = lit[z, y]
@@ -81,8 +89,7 @@ def _keep_all_but_padding(lit: np.ndarray, side: int) -> bool:
                 while x < width and unlit_rows[x] >= side:
                     x += 1
                 at_side = (first == 0 or x == width) and min(side, height) - 1 <= y < height
-                if x - first >= min(side, width) or (x > first and at_side):
-                    found = True
+                if x - first >= min(side, width) or (x - first >= least and at_side):
                     for column in range(first, x):
                         for covered in range(max(y - side + 1, painted[column]), min(y + 1, height)):
                             padding[covered, column] = True
@@ -94,7 +101,6 @@ def _keep_all_but_padding(lit: np.ndarray, side: int) -> bool:
                 row[x] = not covers[x]
             for x in range(width):
                 covers[x] = False
-    return found
 
 
 def inner_voxels(imaged: np.ndarray | None, shape: tuple[int, ...], guard: np.ndarray) -> np.ndarray:
