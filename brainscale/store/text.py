@@ -25,13 +25,15 @@ def _cell(value: object) -> str:
 def _spelled(column: pd.Series, end: str) -> tuple[np.ndarray, np.ndarray]:
     """The text of each distinct value, and which of them each row has."""
     if column.dtype == object:  # Where 1 and True would count as one value.
-        column = pd.Series(list(map(_cell, column.where(column.notna(), ""))), dtype=object)
-    codes, values = pd.factorize(column, size_hint=_ROWS_AT_ONCE)
-    spell = str if column.dtype == object else _cell
-    texts = np.asarray(values).astype(str).tolist() if is_numeric_dtype(values) else map(spell, values)
-    return np.array([text + end for text in (*texts, "")], object), codes.astype(
-        np.min_scalar_type(-len(values) - 1)
-    )
+        codes, values = np.where(column.isna(), -1, np.arange(len(column))), pd.Index(column, object)
+    else:
+        # Adding zero takes the sign off -0.0, which would otherwise stand for every zero.
+        codes, values = pd.factorize(
+            column + 0 if column.dtype.kind == "f" else column, size_hint=_ROWS_AT_ONCE
+        )
+    texts = np.asarray(values).astype(str).tolist() if is_numeric_dtype(values) else map(_cell, values)
+    cells = np.array([text + end for text in (*texts, "")], object)
+    return cells, codes.astype(np.min_scalar_type(-len(cells)))
 
 
 def write_csv(table: pd.DataFrame, path: UPath) -> None:

@@ -70,18 +70,17 @@ class Block:
 
     def search(self, roles: Roles, thresholds: np.ndarray) -> Mapping[str, np.ndarray]:
         found = detector.search(self.read(), roles, thresholds)
-        return _packed(found | _in_order([found]))
+        return _packed(found | _in_order(found))
 
 
-def _in_order(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """The blocks' candidates, in an order that does not depend on the blocks."""
-    rows = {name: np.concatenate([part[name] for part in parts]) for name in _BY_CANDIDATE}
+def _in_order(rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The candidates, in an order that does not depend on the blocks."""
     order = np.argsort(ranks := tile_ranks(rows["at"]), kind="stable")
     if len(ties := np.flatnonzero(np.diff(ranks[order]) == 0)):
         tied = order[places := np.union1d(ties, ties + 1)]
         found_in = rows["found_in"][tied]
         order[places] = tied[np.lexsort([found_in, rows["heights"][tied, found_in], ranks[tied]])]
-    return {name: values.take(order, axis=0) for name, values in rows.items()}
+    return {name: rows[name].take(order, axis=0) for name in _BY_CANDIDATE}
 
 
 def _packed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -188,7 +187,9 @@ def _joined(
     )
     # The sections beside one whose stain failed are faces.
     lost = np.convolve(lost, [1, 1, 1])[1:-1] > 0
-    rows = parts[0] if len(parts) == 1 else _in_order(parts)
+    rows = parts[0]
+    if len(parts) > 1:
+        rows = _in_order({name: np.concatenate([part[name] for part in parts]) for name in _BY_CANDIDATE})
     sample = np.sort(np.concatenate([part["sample"] for part in parts], axis=1).astype(np.float32))
     tops = np.fmax.reduce(brightest, axis=1)
     at_top = sum(part["at_brightest"] * (np.fmax.reduce(part["brightest"], axis=1) == tops) for part in parts)

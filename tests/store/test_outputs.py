@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from brainscale import BrainscaleError, store
 from brainscale.errors import redact
@@ -276,6 +278,36 @@ def test_half_a_chunk_is_not_written(out):
 def test_csv_text_is_never_a_formula(out):
     store.write_csv(pd.DataFrame({"gene": ["=SUM(A1)", "NA"], "weight": [-1.5, 2.0]}), out / "t.csv")
     assert (out / "t.csv").read_text() == "gene,weight\n'=SUM(A1),-1.5\nNA,2.0\n"
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.text("ab ,\"\n'é", max_size=4), min_size=1),
+    st.integers(0, 1000),
+    st.sampled_from([0, 7, 5001]),
+)
+def test_a_table_is_written_as_pandas_would(words, seed, rows):
+    rng, path = np.random.default_rng(seed), store.locate("memory://tables/t.csv")
+    numbers = rng.choice([np.nan, np.inf, 0, 1, 1e-7, 1e17, *rng.normal(size=300)], rows)
+    text, whole = (
+        pd.Series(rng.choice(np.array([*words, None]), rows), dtype=object),
+        rng.integers(-9, 9, rows),
+    )
+    columns = [
+        *(text.astype(kind) for kind in (object, "string", "category")),
+        *(pd.Series(values) for values in (numbers, numbers.astype(np.float32), whole, whole > 0)),
+        pd.Series(whole, dtype="Int64").where(whole > 0),
+        pd.Series(rng.choice(np.array([1, True, 1.0, "1", np.nan], object), rows), dtype=object),
+    ]
+    for chosen in (columns, [columns[seed % len(columns)]]):
+        table = pd.concat(chosen, axis=1).set_axis([words[0]] * len(chosen), axis=1).add_prefix("x")
+        store.write_csv(table, path)
+        assert path.read_bytes().decode() == table.to_csv(index=False, lineterminator="\n")
+
+
+def test_a_carriage_return_stays_in_its_cell(out):
+    store.write_csv(pd.DataFrame({"name": ["a\r=1", "b"], "size": [-0.0, 0.0]}), out / "t.csv")
+    assert (out / "t.csv").read_bytes() == b'name,size\n"a\r=1",0.0\nb,0.0\n'
 
 
 def test_file_names_are_safe_and_distinct():
