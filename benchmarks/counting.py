@@ -36,7 +36,7 @@ def main():
         ours(*command, output := folder / "out")  # The first run compiles the kernels.
         for cores in sized((2, 1), (2,)):
             turns = []
-            for turn in range(sized(7, 1)):  # By turns, since the machine's speed drifts.
+            for turn in range(sized(9, 1)):  # By turns, since the machine's speed drifts.
                 own = ours(*command, folder / f"{cores}-{turn}", cores=cores).seconds
                 turns.append((own, timed(SCRIPT, sheet, folder / "script.csv", cores, cores=cores).seconds))
             turns.sort(key=lambda turn: turn[1] / turn[0])
