@@ -19,7 +19,16 @@ FIELDS = {
     "stretched front to back": (8, 2, 2),
     "the same in each section": (4, 4, 4),
 }
-BY_REGION = ("by region", "by region, with noise", "by region, blurred", "smooth, averaged by region")
+BY_REGION = (
+    "by region",
+    "by region, with noise",
+    "by region, faint in noise",
+    "by region, blurred",
+    "by region, blurred thrice",
+    "by region, blurred, with noise",
+    "by region, blurred, smooth noise",
+    "smooth, averaged by region",
+)
 
 
 class RandomMaps:
@@ -80,6 +89,10 @@ class RandomMaps:
                 np.bincount(self.regions, self._field("symmetric, 5", random)) / np.bincount(self.regions)
             )[self.regions]
         values = random.standard_normal(self.regions.max() + 1)[self.regions]
+        for _ in range(3 if "thrice" in kind else "blurred" in kind):
+            values = self.smoothed(values)
+        if kind.endswith("smooth noise"):
+            return values + self._field("smooth, 2", random) / 2
         if kind.endswith("noise"):
-            return values + random.standard_normal(len(values))
-        return self.smoothed(values) if kind.endswith("blurred") else values
+            return values + random.standard_normal(len(values)) * (4 if "faint" in kind else 1)
+        return values

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import ndimage, stats
 
 from brainscale.association.kernels import nulls
+from brainscale.association.kernels.blur import Blurs
+from brainscale.association.kernels.borders import divide_partly
 from brainscale.association.kernels.correlation import covariate_basis, standardize
 from brainscale.association.kernels.lattice import Lattice
 from brainscale.association.kernels.selection import Selector
@@ -100,6 +102,40 @@ def test_each_kind_of_map_gets_its_null_and_a_chance_level_that_agrees_with_p():
     assert [(one.null, one.regions) for one in fitted.descriptions] == [case[1:] for case in cases]
     is_clear = np.abs(tests.p - 0.05) > 0.01
     np.testing.assert_array_equal((np.abs(r) > tests.chance)[is_clear], (tests.p < 0.05)[is_clear])
+
+
+LAYERS = POINTS[:, 1] // 4 + 4 * (POINTS[:, 2] // 8)
+
+
+def layered(count, seed, width=0.0):
+    values = np.random.default_rng(seed).standard_normal((8, count))
+    blurred = ndimage.gaussian_filter(values[LAYERS].reshape(*SHAPE, -1), (width, width, width, 0))
+    return values, blurred.reshape(len(POINTS), -1)
+
+
+def test_the_values_of_thin_regions_are_recovered_from_their_blur():
+    values, maps = layered(10, 0, 1.0)
+    blurs = Blurs(LAYERS, SPACE)
+    found = np.column_stack([blurs.fit(own, 1.0)[1] for own in maps.T])
+    means = pd.DataFrame(maps).groupby(LAYERS).mean().to_numpy()
+    assert np.std(found - values) < 0.25 * np.std(means - values)
+    shares, found = blurs.fit(values[LAYERS, 0], 1.0)
+    assert shares is blurs.sharp
+    np.testing.assert_allclose(found, values[:, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("width", "noise"), [(0, 2), (1, 0.01), (1, 0.5)])
+def test_noisy_or_blurred_regions_follow_other_regions_only_by_chance(width, noise):
+    maps = layered(200, 1, width)[1] + noise * np.random.default_rng(2).standard_normal((len(POINTS), 200))
+    fitted, _, tests = run(maps, layered(40, 3)[1] + fields(40, 3, 4) / 2, LAYERS)
+    assert np.mean([one.null == nulls.MIXED for one in fitted.descriptions]) > 0.95
+    assert 0.03 < np.mean(tests.p < 0.05) < 0.07
+    assert np.mean(tests.p < 0.001) < 0.003
+
+
+def test_smooth_maps_and_noise_do_not_step_at_borders():
+    maps = np.column_stack([fields(40, 4, 0), np.random.default_rng(0).standard_normal((len(POINTS), 40))])
+    assert np.mean([divide_partly(own, SPACE, LAYERS) is not None for own in maps.T]) <= 0.1
 
 
 def test_a_set_is_tested_as_the_mean_of_its_genes():

@@ -46,7 +46,9 @@ def test_a_genes_own_map_under_equal_noise_finds_it_first(volumes):
         "map"
     )
     assert first["gene"].tolist() == list(maps)
-    assert (first["p"] < 0.05).all()
+    # A gene that marks little but one large region is no likelier than some map by region.
+    assert first["p"].max() < 0.1
+    assert first["p"].nlargest(2).iloc[1] < 0.01
 
 
 def test_white_matter_finds_oligodendrocytes_which_lie_in_it(cortex, real_data):

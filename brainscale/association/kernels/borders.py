@@ -13,10 +13,10 @@ _PLACES_PER_REGION = 3
 _FEWEST_VALUES = 8
 # In the usual patch, the share of neighbours that are in it too.
 _LEAST_ALIKE = 0.35
-# What borders must add to the variance: as a share of that between regions, and in standard errors.
-_LEAST_STEP = 0.2
-_LEAST_ERRORS = 3
-_BLOCK = 8
+# How much of the difference between two regions must lie at their border: a share, and in standard errors.
+# Smooth maps reach the share of blurred ones, but not so evenly.
+_LEAST_STEPS = ((0.3, 3), (0.1, 8))
+_BLOCK = 7  # Odd, so as not to fall in step with regions that were drawn on a coarser grid.
 # How often independent values may be taken for one region's mask.
 _PATCH_BY_CHANCE = 0.005
 
@@ -48,23 +48,27 @@ def divide(values: np.ndarray, space: Space, known: list[np.ndarray]) -> Divisio
 
 
 def divide_partly(values: np.ndarray, space: Space, labels: np.ndarray) -> Division | None:
-    """Whether a place differs more from one across a border than from one as far away on its own side."""
-    own, *sides = space.in_threes
-    crossing = np.subtract(*(labels[side] != labels[own] for side in sides), dtype=int)
-    if not _is_usable(labels) or np.count_nonzero(crossing) < 2:
+    """Whether the map jumps at borders, beyond its slope there, by a share of how their regions differ."""
+    own, before, after = space.in_threes
+    crosses = labels[after] != labels[own]
+    lines = np.where(crosses, (own, after, before), (own, before, after))
+    own, across, beside = lines[:, crosses != (labels[before] != labels[own])]
+    if not _is_usable(labels) or len(own) < 2:
         return None
-    halves = [(values[side] - values[own]) ** 2 / 2 for side in sides]
-    steps = ((halves[0] - halves[1]) * crossing)[crossing != 0]
-    between = np.var((np.bincount(labels, values) / np.bincount(labels))[labels])
-    # Steps near each other are alike, so their error comes from blocks of them.
-    blocks = (space.steps[own[crossing != 0]] // ((_BLOCK if space.is_grid else 1), _BLOCK, _BLOCK)).astype(
-        int
-    )
-    sums = np.bincount(
-        np.ravel_multi_index(tuple(blocks.T), tuple(blocks.max(axis=0) + 1)), steps - steps.mean()
-    )
-    least = max(_LEAST_STEP * between, _LEAST_ERRORS * np.linalg.norm(sums) / len(steps))
-    return Division(labels, float(steps.mean())) if steps.mean() > least else None
+    # The regions' means come from the other squares of a chessboard, so that no noise is in both terms.
+    squares = (space.steps // ((_BLOCK if space.is_grid else 1), _BLOCK, _BLOCK)).astype(int)
+    halves, size = 2 * labels + squares.sum(axis=1) % 2, 2 * labels.max() + 2
+    counts = np.bincount(halves, minlength=size)
+    means, other = np.bincount(halves, values, size) / np.where(counts, counts, np.nan), 1 - halves[own] % 2
+    differences = np.nan_to_num(means[2 * labels[across] + other] - means[2 * labels[own] + other])
+    jumps = values[across] - 2 * values[own] + values[beside]
+    product, energy = jumps @ differences, max(differences @ differences, 1e-300)
+    # Jumps near each other are alike, so their error comes from whole squares.
+    square = np.ravel_multi_index(tuple(squares[own].T), tuple(squares.max(axis=0) + 1))
+    error = np.linalg.norm(np.bincount(square, (jumps - product / energy * differences) * differences))
+    if all(product <= max(share * energy, errors * error) for share, errors in _LEAST_STEPS):
+        return None
+    return Division(labels, product / 2 / np.count_nonzero(differences))
 
 
 def is_one_patch(values: np.ndarray, labels: np.ndarray) -> bool:

@@ -55,7 +55,8 @@ class Nulls:
         self.basis, self.lattice = basis, None if space is None else space.lattice
         self.maps, self.is_flat, _ = standardize(maps.astype(np.float32), basis)
         self.descriptions: list[Description] = []
-        self.labels: list[np.ndarray] = []
+        self._shares: list[sparse.csr_array] = []
+        """`(region, place)`, for each division and each blur of it that a map has."""
         self._parcelled: dict[int, tuple[int, ParcelNull]] = {}
         self._rests: dict[int, np.ndarray] = {}
         parcels: list[Parcels] = []
@@ -97,34 +98,31 @@ class Nulls:
         # Numbered by first place, so that maps of the same regions are seen to share them.
         _, first, labels = np.unique(division.labels, return_index=True, return_inverse=True)
         labels = np.argsort(np.argsort(first))[labels]
-        which = next((i for i, old in enumerate(self.labels) if np.array_equal(old, labels)), None)
-        if which is None:
-            which = len(parcels)
-            parcels.append(Parcels(labels, space, self.basis))
-            self.labels.append(labels)
-        counts = parcels[which].counts
+        own = next((old for old in parcels if np.array_equal(old.labels, labels)), None)
+        if own is None:
+            parcels.append(own := Parcels(labels, space, self.basis))
+        counts, contrasts = own.counts, own.contrasts
         if division.step is None:
             # Patterns are free of the covariates, so their product with the map as it came is the same.
             centred = raw - raw.mean(dtype=float)
-            means = np.bincount(labels, centred / (centred @ values)) / counts
+            shares, means = own.blurs.sharp, np.bincount(labels, centred / (centred @ values)) / counts
         else:
-            means = np.bincount(labels, values) / counts
-            # The mean of a small region is mostly noise, which is left to the smooth null.
-            means *= np.sqrt(division.step / (division.step + np.var(values - means[labels]) / counts))
-        contrasts = parcels[which].contrasts
+            shares, means = own.blurs.fit(values, division.step)
         if contrasts.shape[1] < FEWEST_CONTRASTS or np.abs(contrasts.T @ means).max() <= 1e-6 * np.ptp(means):
             beyond = " beyond the covariates" * (contrasts.shape[1] < len(counts) - 1)
             problem = f"it is made of only {len(counts)} regions or sections, too few to tell chance{beyond}"
             return Description(NONE, problem, len(counts))
-        self._parcelled[index] = which, parcels[which].fit(means)
+        which = next((i for i, old in enumerate(self._shares) if old is shares), len(self._shares))
+        self._shares[which : which + 1] = [shares]
+        self._parcelled[index] = which, own.fit(means)
         if division.step is None:
             return Description(BY_REGION, regions=len(counts))
-        rest = values - means[labels]
+        rest = values - means @ shares
         self._rests[index] = (rest - rest.mean()).astype(np.float32)
         return Description(MIXED, regions=len(counts))
 
     def _make_reducer(self) -> tuple[sparse.csr_array, np.ndarray]:
-        places, parts = len(self.maps), [summing(labels) for labels in self.labels]
+        places, parts = len(self.maps), list(self._shares)
         if self.lattice and self._rests:
             # Sums of randomly signed places keep a pattern's length to about 1%, and add up over genes.
             random = np.random.default_rng(0)
@@ -172,11 +170,17 @@ class Nulls:
             if index in self._parcelled:
                 which, null = self._parcelled[index]
                 values = random.standard_normal((count, len(null.whitened))) @ null.factor.T
-                drawn += values[:, self.labels[which][places]]
+                drawn += values @ self._shares[which][:, places]
             if self.lattice and waves is not None and index in self._rests:
                 drawn += self.lattice.surrogates(self._rests[index], waves, places, random)
             yield None if self.descriptions[index].null == NONE else drawn
 
     def __sizeof__(self) -> int:
         field = sum(part.nbytes for part in self._field) if self._rests else 0
-        return 2 * self.maps.nbytes + field + sum(null.factor.nbytes for _, null in self._parcelled.values())
+        shares = sum(4 * part.data.nbytes for part in self._shares)
+        return (
+            2 * self.maps.nbytes
+            + field
+            + shares
+            + sum(null.factor.nbytes for _, null in self._parcelled.values())
+        )

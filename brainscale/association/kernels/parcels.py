@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse, special
 
+from brainscale.association.kernels.blur import Blurs
 from brainscale.association.kernels.correlation import summing
 from brainscale.association.kernels.space import Space
 from brainscale.association.kernels.tails import allowing_for_tails, concentration, excess_kurtosis
 
 FEWEST_CONTRASTS = 3
 _WIDTHS = 2 ** np.arange(-4.5, -0.9, 0.5)  # of the tissue's length
-_SMOOTH_SHARES = np.array([0.25, 0.5, 0.75, 0.9, 0.97, 0.995])
+_SMOOTH_SHARES = np.array([0.25, 0.5, 0.75, 0.9, 0.97, 0.99, 0.997, 0.999, 0.9997])
 # The log-likelihood that a kernel must gain over independent values.
 _KERNEL_PRICE = 2.0
 _BINS = 32
@@ -41,7 +42,7 @@ class Parcels:
     """A division of the places."""
 
     def __init__(self, labels: np.ndarray, space: Space, basis: np.ndarray) -> None:
-        self.labels, self.counts = labels, np.bincount(labels)
+        self.labels, self.counts, self.blurs = labels, np.bincount(labels), Blurs(labels, space)
         fixed = [np.ones((len(self.counts), 1))]
         if basis.shape[1] > 1:
             sums = summing(labels) @ basis[:, 1:].astype(float)

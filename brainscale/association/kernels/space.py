@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy  # Loads scipy.spatial on first use.
+from scipy import sparse
 
 from brainscale.association.kernels.lattice import Lattice
 
@@ -12,6 +13,7 @@ _SPOT_CELL = 1.5  # spacings
 # A section whose centre is this far from the others', as a share of its size, has a frame of its own.
 _OTHER_FRAME = 0.25
 _PLACES_PAIRED = 30_000
+_AVERAGED = 7
 
 
 class Space:
@@ -54,6 +56,16 @@ class Space:
     def in_threes(self) -> np.ndarray:
         """`(3, line)`: a place, and one on either side that is far enough to span a blurred border."""
         return np.hstack(self._in_line(-3, 3))
+
+    @cached_property
+    def averaging(self) -> sparse.csr_array:
+        """`(place, place)`: gives the mean of each place and its nearest, within a section of spots."""
+        count, points = len(self.steps), self._tree.data
+        nearest = self._tree.query(points, min(_AVERAGED, count))[1]
+        is_near = self.is_grid | (points[nearest, 0] == points[:, :1])
+        weights = (is_near / is_near.sum(axis=1, keepdims=True)).astype(np.float32)
+        starts = np.arange(count + 1) * nearest.shape[1]
+        return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (count, count))
 
     @cached_property
     def _tree(self) -> "scipy.spatial.KDTree":
