@@ -15,7 +15,8 @@ _FEWEST_VALUES = 8
 _LEAST_ALIKE = 0.35
 # How much of the difference between two regions must lie at their border: a share, and in standard errors.
 # Smooth maps reach the share of blurred ones, but not so evenly.
-_LEAST_STEPS = ((0.3, 3), (0.1, 8))
+_LEAST_STEPS_OF_VOXELS = ((0.3, 3), (0.1, 8))
+_LEAST_STEPS_OF_SPOTS = ((0.3, 2.5), (0.12, 4.5))
 _BLOCK = 7  # Odd, so as not to fall in step with regions that were drawn on a coarser grid.
 # How often independent values may be taken for one region's mask.
 _PATCH_BY_CHANCE = 0.005
@@ -66,7 +67,8 @@ def divide_partly(values: np.ndarray, space: Space, labels: np.ndarray) -> Divis
     # Jumps near each other are alike, so their error comes from whole squares.
     square = np.ravel_multi_index(tuple(squares[own].T), tuple(squares.max(axis=0) + 1))
     error = np.linalg.norm(np.bincount(square, (jumps - product / energy * differences) * differences))
-    if all(product <= max(share * energy, errors * error) for share, errors in _LEAST_STEPS):
+    least = _LEAST_STEPS_OF_VOXELS if space.is_grid else _LEAST_STEPS_OF_SPOTS
+    if all(product <= max(share * energy, errors * error) for share, errors in least):
         return None
     return Division(labels, product / 2 / np.count_nonzero(differences))
 
