@@ -2,13 +2,14 @@
 
 python -m benchmarks.counting
 
-The script runs a process on each core. The study REPEATS the 42 real images of synbot/excitatory.
+The study REPEATS the 42 real images of synbot/excitatory.
 """
 
 import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.commands import ours, timed
@@ -37,15 +38,16 @@ def main():
         for cores in sized((2, 1), (2,)):
             turns = []
             for turn in range(sized(9, 1)):  # By turns, since the machine's speed drifts.
-                own = ours(*command, folder / f"{cores}-{turn}", cores=cores).seconds
-                turns.append((own, timed(SCRIPT, sheet, folder / "script.csv", cores, cores=cores).seconds))
-            turns.sort(key=lambda turn: turn[1] / turn[0])
-            own, other = turns[len(turns) // 2]
-            print(
-                f"On {cores} of the cores: brainscale {own:.1f} s, the script {other:.1f} s. Ratios of the "
-                f"turns: {', '.join(f'{theirs / own:.2f}' for own, theirs in turns)}",
-                flush=True,
-            )
+                runs = [ours(*command, folder / f"{cores}-{turn}", cores=cores)]
+                runs += [
+                    timed(SCRIPT, sheet, folder / "script.csv", n + 1, cores=cores) for n in range(cores)
+                ]
+                turns.append([run.seconds for run in runs])
+            own, *others = np.transpose(turns)
+            print(f"On {cores} of the cores, brainscale takes {np.median(own):.1f} s", flush=True)
+            for processes, other in enumerate(others, 1):
+                ratios = ", ".join(f"{ratio:.2f}" for ratio in np.sort(other / own))
+                print(f"  the script, {processes} at a time: {np.median(other):.1f} s. Ratios: {ratios}")
         counts = pd.read_csv(output / "images.csv").assign(
             script=pd.read_csv(folder / "script.csv")["synapses"]
         )

@@ -15,7 +15,7 @@ _FEWEST_VALUES = 8
 _LEAST_ALIKE = 0.35
 # How much of the difference between two regions must lie at their border: a share, and in standard errors.
 # Smooth maps reach the share of blurred ones, but not so evenly.
-_LEAST_STEPS_OF_VOXELS = ((0.3, 3), (0.1, 8))
+_LEAST_STEPS_OF_VOXELS = ((0.3, 3), (0.1, 12))
 _LEAST_STEPS_OF_SPOTS = ((0.3, 2.5), (0.12, 4.5))
 _BLOCK = 7  # Odd, so as not to fall in step with regions that were drawn on a coarser grid.
 # How often independent values may be taken for one region's mask.
