@@ -23,14 +23,12 @@ def side_means(result: xr.Dataset, variable: str, side: str) -> np.ndarray:
 
     Those that a face cuts through are left out.
     """
-    inner, channels = result["is_inner"].values, result.indexes["channel"].get_indexer(result.attrs[side])
-    brightest = (
-        channels[0]
-        if len(channels) == 1
-        else channels[result["intensity"].values[:, channels].argmax(axis=1)]
+    own, inner = result[["size", "intensity"]].sel(channel=result.attrs[side]), result["is_inner"].values
+    brightest = own["intensity"].values.argmax(axis=1)
+    values, owners = (
+        own[variable].values[np.arange(len(inner)), brightest][inner],
+        result["source"].values[inner],
     )
-    values = result[variable].values[np.arange(len(inner)), brightest][inner]
-    owners = result["source"].values[inner]
     counts = np.bincount(owners, minlength=result.sizes["image"])
     return np.bincount(owners, values, len(counts)) / np.where(counts > 0, counts, np.nan)
 

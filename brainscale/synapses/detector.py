@@ -156,6 +156,7 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
     tissue, images = _Tissue(field), field.images
     geometry = tissue.geometry
     smoothed, own = {}, {}
+    # Partners come last, so that they are still in the cache when they are looked up.
     for channel in sorted(roles.used, key=lambda c: c not in roles.searched):
         smoothed[channel], own[channel] = tissue.puncta(channel, float(thresholds[channel]))
     sides = {
@@ -183,11 +184,9 @@ def search(field: Field, roles: Roles, thresholds: np.ndarray) -> dict[str, np.n
     box = (tuple((field.corner + end).tolist()) for end in (tissue.low, tissue.high))
     sample = scattered_voxels(*box, field.spacing) - field.corner
     sample = sample if tissue.voxels is None else sample[tissue.voxels[*sample.T]]
-    has_partner = stays = np.zeros(len(sample), bool)
+    has_partner, stays = np.zeros((2, len(sample)), bool)
     for channel in {*roles.pre, *roles.post} - set(roles.searched):
-        has_partner = (
-            has_partner | tissue.signal_near(smoothed[channel], sample, stays, thresholds[channel])[2]
-        )
+        has_partner |= tissue.signal_near(smoothed[channel], sample, stays, thresholds[channel])[2]
 
     clear = inner_voxels(tissue.imaged, images.shape[1:], geometry.guard)
     cores = images[:, *field.core]

@@ -125,9 +125,7 @@ def _slabs(volume: xr.DataArray, most: int) -> list[tuple[list[int], list[int]]]
 def _picture(
     part: _Part, layers: Sequence[Sequence[int]], black: np.ndarray, white: np.ndarray
 ) -> np.ndarray:
-    shades = np.fmax.reduce(read_region(part.volume), axis=1).astype(np.float32)
+    brightest = np.fmax.reduce(read_region(part.volume), axis=1).astype(np.float32)
     low, span = (values.astype(np.float32)[:, None, None] for values in (black, white - black))
-    shades -= low
-    shades /= span
-    shades = (255 * np.minimum(np.fmax(shades, 0, out=shades), 1, out=shades)).astype(np.uint8)
+    shades = (255 * np.fmax((brightest - low) / span, 0).clip(max=1)).astype(np.uint8)
     return np.stack([shades[list(channels)].max(axis=0, initial=0) for channels in layers])

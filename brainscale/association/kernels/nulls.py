@@ -113,7 +113,8 @@ class Nulls:
             problem = f"it is made of only {len(counts)} regions or sections, too few to tell chance{beyond}"
             return Description(NONE, problem, len(counts))
         which = next((i for i, old in enumerate(self._shares) if old is shares), len(self._shares))
-        self._shares[which : which + 1] = [shares]
+        if which == len(self._shares):
+            self._shares.append(shares)
         self._parcelled[index] = which, own.fit(means)
         if division.step is None:
             return Description(BY_REGION, regions=len(counts))

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from brainscale.association.kernels.blur import Blurs
-from brainscale.association.kernels.correlation import summing
 from brainscale.association.kernels.space import Space
 from brainscale.association.kernels.tails import allowing_for_tails, concentration, excess_kurtosis
 
@@ -45,7 +44,7 @@ class Parcels:
         self.labels, self.counts, self.blurs = labels, np.bincount(labels), Blurs(labels, space)
         fixed = [np.ones((len(self.counts), 1))]
         if basis.shape[1] > 1:
-            sums = summing(labels) @ basis[:, 1:].astype(float)
+            sums = self.blurs.sharp @ basis[:, 1:].astype(float)
             _, between, turn = np.linalg.svd(sums / np.sqrt(self.counts)[:, None], full_matrices=False)
             # A covariate that varies mostly between regions uses up one of them.
             fixed.append(sums @ turn[between**2 > 0.5].T / self.counts[:, None])
