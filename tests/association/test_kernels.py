@@ -124,7 +124,7 @@ def test_the_values_of_thin_regions_are_recovered_from_their_blur():
     np.testing.assert_allclose(found, values[:, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize(("width", "noise"), [(0, 2), (1, 0.01), (1, 0.5)])
+@pytest.mark.parametrize(("width", "noise"), [(0, 2), (0.7, 0), (1, 0), (1, 0.01), (1, 0.5)])
 def test_noisy_or_blurred_regions_follow_other_regions_only_by_chance(width, noise):
     maps = layered(200, 1, width)[1] + noise * np.random.default_rng(2).standard_normal((len(POINTS), 200))
     fitted, _, tests = run(maps, layered(40, 3)[1] + fields(40, 3, 4) / 2, LAYERS)

@@ -98,7 +98,11 @@ def _is_constant_within(labels: np.ndarray, values: np.ndarray) -> bool:
 
 def _has_patches(levels: np.ndarray, space: Space) -> bool:
     """Regions of some other annotation. A smooth map that was rounded only steps to its next value."""
-    first, second = levels[space.adjacent]
+    # Any map that is repeated along an axis equals its neighbours there.
+    varying = [pairs for axis in space.adjacent_by_axis if np.diff(pairs := levels[axis], axis=0).any()]
+    if not varying:
+        return False
+    first, second = np.hstack(varying)
     jumps = np.abs(first - second)
     alike = np.bincount(first, jumps == 0)[np.unique(first)] / np.unique(first, return_counts=True)[1]
     return bool(jumps.any() and alike.mean() > _LEAST_ALIKE and np.mean(jumps[jumps > 0] > 1) > 0.25)

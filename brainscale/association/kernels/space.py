@@ -50,7 +50,11 @@ class Space:
     @cached_property
     def adjacent(self) -> np.ndarray:
         """`(2, pair)`: neighbours, along any axis."""
-        return np.hstack(self._in_line(1))
+        return np.hstack(self.adjacent_by_axis)
+
+    @cached_property
+    def adjacent_by_axis(self) -> list[np.ndarray]:
+        return self._in_line(1)
 
     @cached_property
     def in_threes(self) -> np.ndarray:
