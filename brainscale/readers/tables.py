@@ -238,7 +238,9 @@ def _candidates(text: str, name: str, wanted: Mapping[str, Sequence[str]]) -> li
         header, *below = [cells for _, cells in rows] or [[]]
         is_one_name = '"' not in lines[0] and match_columns([lines[0]], wanted)  # Such as: cell type
         is_even = len(header) > 1 and not is_one_name and all(len(cells) == len(header) for cells in below)
-        if is_even or _has_row_names(header, below):
+        # Files' names often hold spaces: under a lone `file`, only R's own numbers are row names.
+        is_files = is_one_name == {0: "file"} and any(row[0] != str(n) for n, row in enumerate(below, 1))
+        if is_even or (_has_row_names(header, below) and not is_files):
             return [(" ", rows)]
     return [(delimiter, _first_rows(text, delimiter, name)) for delimiter in _DELIMITERS]
 

@@ -50,6 +50,7 @@ def count_synapses(
     channels: str | Sequence[str] = (),
     voxel_nm: Sequence[float] | None = None,
     axes: str | None = None,
+    series: str | None = None,
     condition_column: str | None = None,
     specimen_column: str | None = None,
     reference: str | None = None,

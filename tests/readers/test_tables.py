@@ -230,3 +230,14 @@ def test_an_unusable_gene_list_gets_its_cause(saved, text, message):
 def test_symbols_that_look_like_dates_are_genes(saved):
     symbols = ["Sept2", "March1", "Dec1", "Oct4", "Sep15", "Marc1"]
     assert read_gene_list(saved("\n".join(symbols))) == symbols
+
+
+@pytest.mark.parametrize(
+    ("text", "files"),
+    [
+        ("file\ncontrol 1.tif\ntreated 2.tif\n", ["control 1.tif", "treated 2.tif"]),
+        ("file\n1 a.tif\n2 b.tif\n", ["a.tif", "b.tif"]),
+    ],
+)
+def test_a_lone_column_of_files_keeps_their_spaces(saved, text, files):
+    assert read_table(saved(text), ["file"])["file"].tolist() == files

@@ -12,10 +12,10 @@ from upath import UPath
 from brainscale import store
 from brainscale.errors import BrainscaleError, listing
 from brainscale.synapses.proteins import known_side
-from brainscale.synapses.readers import png, tiff
+from brainscale.synapses.readers import microscopes, png, tiff
 from brainscale.synapses.readers.arrays import Region, StoredArray
 
-_VENDOR_SUFFIXES = (".czi", ".lif", ".nd2", ".oib", ".oif", ".oir", ".vsi", ".ims", ".lsm", ".dv")
+_VENDOR_SUFFIXES = (".oib", ".oif", ".oir", ".vsi", ".ims", ".lsm", ".dv")
 _SEPARATORS = "_-. /"
 _SECTION_PATTERN = r"(?:^|[_\-. /])(?:z|sec|section|slice)[_\- ]?(\d+)(?=$|[_\-. /])"
 _NUMBER_PATTERNS = (
@@ -33,15 +33,15 @@ Places = dict[tuple[str, int], str]
 
 
 def image_files(folder: UPath) -> list[str]:
-    """The TIFF files under a folder, or else its PNG files, with numbers in their natural order."""
+    """A folder's TIFFs, or else its microscope files, or else its PNGs, with numbers in natural order."""
     every = [name for name in store.files_under(folder) if not re.search(r"(^|/)(\.|__MACOSX)", name)]
-    for suffixes in (tiff.SUFFIXES, png.SUFFIXES):
+    for suffixes in (tiff.SUFFIXES, microscopes.SUFFIXES, png.SUFFIXES):
         if names := [name for name in every if name.lower().endswith(suffixes)]:
             return sorted(names, key=natural)
     refuse_vendor_files([f"{folder}/{name}" for name in every])
     raise BrainscaleError(
-        f"{folder} holds no TIFF files, no PNG files and is not a Zarr store. If it holds the file, name "
-        f"that."
+        f"{folder} holds no TIFF files, no PNG, CZI, LIF or ND2 files and is not a Zarr store. If it holds "
+        "the file, name that."
     )
 
 
@@ -52,9 +52,7 @@ def open_file(path: UPath) -> StoredArray:
 def refuse_vendor_files(names: Sequence[str]) -> None:
     if name := next((name for name in names if name.lower().endswith(_VENDOR_SUFFIXES)), None):
         raise BrainscaleError(
-            f"{name} is in a microscope's own format, which brainscale does not read. Convert each of its "
-            "images to OME-TIFF, which keeps the voxel size, the channels' names and the raw values: in Fiji "
-            "with Plugins > Bio-Formats > Bio-Formats Exporter, or with Bio-Formats' bfconvert."
+            f"{name} is in a microscope's own format that brainscale does not read. {microscopes.CONVERT}"
         )
 
 
@@ -68,7 +66,7 @@ def without_digits(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    return re.sub(r"(?i)(\.ome)?\.(tiff?|btf|tf8|png)$", "", name)
+    return re.sub(r"(?i)(\.ome)?\.(tiff?|btf|tf8|png)$|\.(czi|lif|nd2)(?=#|$)", "", name)
 
 
 def _stack_files(first: StoredArray, folder: UPath, names: np.ndarray, axes: str) -> StoredArray:
@@ -82,6 +80,11 @@ def _stack_files(first: StoredArray, folder: UPath, names: np.ndarray, axes: str
 def open_folder(folder: UPath, is_stack: bool = False) -> StoredArray:
     """`is_stack` is the user's word that numbered files are sections."""
     names = image_files(folder)
+    if microscopes.is_microscope_file(names[0]):
+        raise BrainscaleError(
+            f"{folder} holds separate images ({listing(names, 3)}). Name one, or count in them all with "
+            "`brainscale synapses count`."
+        )
     first = open_file(folder / names[0])
     return _open_cubes(folder, names, first) or _open_volume(
         folder, names, first, is_stack or names_sections(names)

@@ -20,6 +20,7 @@ from brainscale.synapses.readers.arrays import StoredArray, arrange, describe, r
 from brainscale.synapses.readers.cutting import cut_study
 from brainscale.synapses.readers.labels import as_ids, attach_labels, read_labels
 from brainscale.synapses.readers.marks import names_images
+from brainscale.synapses.readers.microscopes import is_microscope_file
 from brainscale.synapses.readers.studies import is_sheet, read_study, single_image
 from brainscale.synapses.readers.volumes import as_volume, open_array, open_volume
 
@@ -34,6 +35,7 @@ def read_volume(
     channels: str | Sequence[str] = (),
     voxel_nm: Sequence[float] | None = None,
     axes: str | None = None,
+    series: str | None = None,
 ) -> xr.DataArray:
     """Open a volume lazily as (channel, z, y, x)."""
     return open_volume(store.existing(source), ImageOptions.of(locals()))
@@ -50,6 +52,7 @@ def read_cubes(
     channels: str | Sequence[str] = (),
     voxel_nm: Sequence[float] | None = None,
     axes: str | None = None,
+    series: str | None = None,
     centre: Sequence[int] | None = None,
     cube_nm: Sequence[float] | None = None,
     edges: Literal["refuse", "pad", "skip"] = "refuse",
@@ -78,7 +81,8 @@ def open_cubes(
 ) -> xr.Dataset:
     path, marks = store.existing(source), positions or labels
     is_stored = _is_our_store(path)
-    is_study = is_sheet(source) or (path.is_dir() and not is_stored and names_images(marks))
+    is_study = is_sheet(source) or is_microscope_file(path)
+    is_study |= path.is_dir() and not is_stored and names_images(marks)
     array = None if is_stored or is_study else open_array(path, settings)
     if is_stored or (array is not None and "N" in (settings.axes or "").upper() + array.axes):
         if positions is not None:
@@ -92,9 +96,9 @@ def open_cubes(
         return cubes if table is None else attach_labels(cubes, table, partial=labelling.partial_labels)
     if marks is None:
         raise BrainscaleError(
-            f"{source} is a {'sheet' if is_study else 'volume'}, not cubes of (synapse, channel, z, y, x). "
-            f"Give a CSV of z, y, x with --positions, or find the positions with `brainscale synapses "
-            f"detect`."
+            f"{source} is a {'sheet' if is_sheet(source) else 'volume'}, not cubes of (synapse, channel, z, "
+            "y, x). Give a CSV of z, y, x with --positions, or find the positions with `brainscale synapses "
+            "detect`."
         )
     if array is None:  # Its conditions play no part, so any column can stand for them.
         study = read_study(source, settings, SheetOptions(condition_column="file"))

@@ -19,7 +19,8 @@ from brainscale.readers.tables import parse_table, read_table, row_name_columns
 from brainscale.synapses.images import Image, channels_of, is_flat, name_key, with_depth
 from brainscale.synapses.options import THRESHOLDS_FILE, ImageOptions, SheetOptions
 from brainscale.synapses.readers.labels import one_spelling, unescaped
-from brainscale.synapses.readers.volumes import open_mask, open_volume, separate_images
+from brainscale.synapses.readers.microscopes import split_series
+from brainscale.synapses.readers.volumes import open_mask, open_volumes, separate_images
 
 Images: TypeAlias = Source | pd.DataFrame | xr.DataArray
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".gz")
@@ -53,10 +54,19 @@ def read_study(
         return single_image("image", source, mask)
     sheet, folder = list_images(source, options, columns or SheetOptions())
     paths = _paths(sheet, folder)
-    images = []
-    for name, own in zip(sheet["file"], sheet.get("mask", [""] * len(sheet)), strict=True):
-        volume, given = open_volume(paths[name], options), paths[own] if own else mask
-        images.append(Image(name, volume, None if given is None else open_mask(given, volume)))
+    images, lines = [], []
+    listed: dict[tuple[str, str], int] = {}
+    for line, cell, own in zip(sheet.index, sheet["file"], sheet.get("mask", [""] * len(sheet)), strict=True):
+        (file, series), given = split_series(cell), paths[own] if own else mask
+        for part, volume in open_volumes(paths[cell], options, series).items():
+            name = f"{file}#{part}" if part else file
+            if (first := listed.setdefault((posixpath.normpath(str(paths[cell])), part), line)) != line:
+                raise BrainscaleError(
+                    f"{sheet.attrs.get('source')}: lines {first} and {line} both list {name}. Remove one."
+                )
+            images.append(Image(name, volume, None if given is None else open_mask(given, volume)))
+            lines.append(line)
+    sheet = sheet.loc[lines].assign(file=[image.name for image in images])
     return _alike(sheet.reset_index(drop=True), images)
 
 
@@ -130,18 +140,16 @@ def _read_sheet(source: UPath | pd.DataFrame, columns: SheetOptions) -> pd.DataF
 
 def _paths(sheet: pd.DataFrame, folder: UPath) -> dict[str, UPath]:
     """By what the sheet calls them."""
-    lines: dict[str, int] = {}
     paths, where = {}, sheet.attrs.get("source")
     for name in sheet.columns.intersection(["file", "mask"]):
         for line, cell in sheet[name][~sheet[name].str.casefold().isin(conventions.NO_VALUE)].items():
-            is_absolute = "://" in cell or cell.startswith(("/", "~"))
-            paths[cell] = path = store.locate(cell) if is_absolute else folder / cell.replace("\\", "/")
+            file = split_series(cell)[0] if name == "file" else cell
+            is_absolute = "://" in file or file.startswith(("/", "~"))
+            paths[cell] = path = store.locate(file) if is_absolute else folder / file.replace("\\", "/")
             if not path.exists():
                 raise BrainscaleError(
-                    f"{where}, line {line}: the {name} {cell!r} does not exist. Paths start from {folder}."
+                    f"{where}, line {line}: the {name} {file!r} does not exist. Paths start from {folder}."
                 )
-            if name == "file" and (first := lines.setdefault(posixpath.normpath(str(path)), line)) != line:
-                raise BrainscaleError(f"{where}: lines {first} and {line} both list {cell}. Remove one.")
     return paths
 
 

@@ -11,7 +11,7 @@ from brainscale import store
 from brainscale.errors import BrainscaleError, redact
 from brainscale.synapses.images import ZYX, make_volume
 from brainscale.synapses.options import ImageOptions
-from brainscale.synapses.readers import folders, npz, png, tiff
+from brainscale.synapses.readers import folders, microscopes, npz, png, tiff
 from brainscale.synapses.readers.arrays import StoredArray, arrange, describe, lazily_indexed, remarks
 from brainscale.synapses.readers.zarr_images import is_zarr, open_zarr_images
 
@@ -22,9 +22,13 @@ def open_array(path: UPath, options: ImageOptions) -> StoredArray:
         return npz.open_numpy(path)
     if name.endswith((*tiff.SUFFIXES, *png.SUFFIXES)) and not path.is_dir():
         return png.open_png(path) if name.endswith(png.SUFFIXES) else tiff.open_tiff(path)
+    if microscopes.is_microscope_file(path) and not path.is_dir():
+        return microscopes.open_image(path, options.series)
     if path.is_file():
         folders.refuse_vendor_files([redact(str(path))])
-        raise BrainscaleError(f"{path} is not a TIFF, PNG, Zarr, npz or npy file. Convert it to OME-TIFF.")
+        raise BrainscaleError(
+            f"{path} is not a TIFF, PNG, CZI, LIF, ND2, Zarr, npz or npy file. Convert it to OME-TIFF."
+        )
     return (
         open_zarr_images(path)
         if is_zarr(path)
@@ -34,6 +38,14 @@ def open_array(path: UPath, options: ImageOptions) -> StoredArray:
 
 def open_volume(path: UPath, options: ImageOptions) -> xr.DataArray:
     return as_volume(open_array(path, options), options)
+
+
+def open_volumes(path: UPath, options: ImageOptions, series: str | None) -> dict[str, xr.DataArray]:
+    """The chosen images of a file, by their names in it. A file's only image has no name."""
+    if not microscopes.is_microscope_file(path) or path.is_dir():
+        return {"": open_volume(path, options)}
+    arrays = microscopes.open_images(path, series or options.series)
+    return {name: as_volume(array, options) for name, array in arrays.items()}
 
 
 def as_volume(array: StoredArray, options: ImageOptions) -> xr.DataArray:
@@ -58,6 +70,8 @@ def separate_images(path: UPath, options: ImageOptions) -> list[str]:
     if stores:
         return sorted((part.name for part in stores), key=folders.natural)
     names = folders.image_files(path)
+    if microscopes.is_microscope_file(names[0]):
+        return names
     first = folders.open_file(path / names[0])
     if options.axes and len(options.axes) != len(first.axes):  # They are the axes of the whole folder.
         return []

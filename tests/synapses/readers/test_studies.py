@@ -146,8 +146,8 @@ def test_png_and_colour_images_keep_their_values(tmp_path):
         read_volume(tmp_path / "wide.png", **PIXELS)
 
 
-@pytest.mark.parametrize("suffix", ["czi", "LIF", "nd2"])
-def test_a_microscopes_own_format_says_how_to_convert(tmp_path, suffix):
+@pytest.mark.parametrize("suffix", ["oir", "IMS"])
+def test_another_microscopes_own_format_says_how_to_convert(tmp_path, suffix):
     (tmp_path / f"a.{suffix}").write_bytes(b"0")
     for source in (tmp_path, tmp_path / f"a.{suffix}"):
         with pytest.raises(BrainscaleError, match="Bio-Formats Exporter"):

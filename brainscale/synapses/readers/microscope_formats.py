@@ -1,0 +1,179 @@
+"""What the libraries for CZI, LIF and ND2 know of a file, in one form."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+from xml.etree import ElementTree
+
+import numpy as np
+from upath import UPath
+
+from brainscale.errors import require
+from brainscale.readers.files import MATRIX_LIMIT, BadFile, check_size
+from brainscale.store.locations import is_local
+from brainscale.synapses.readers.arrays import Region, voxel_in_nm
+
+EXTRA = "microscopes"
+_COLOUR = "is a colour picture, not fluorescence channels"
+_MIXED = "has channels of different bit depths, or an unusual layout"
+_CZI_TYPES = {"Gray8": "uint8", "Gray16": "uint16", "Gray32Float": "float32"}
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """A scene, position or series, with all its time points and tiles."""
+
+    name: str
+    key: Any
+    """By which its format finds it again."""
+    sizes: Mapping[str, int]
+    dtype: str = ""
+    channels: tuple[str, ...] = ()
+    voxel_nm: tuple[float, ...] | None = None
+    flaw: str = ""
+    """Why it cannot be read, which matters only if it is chosen."""
+
+
+class Format(Protocol):
+    def opened(self, path: UPath) -> Any: ...
+
+    def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]: ...
+
+    def plane(self, file: Any, path: UPath, key: Any, at: Mapping[str, int], part: Region) -> np.ndarray:
+        """`at` has an index on every axis but Y and X, and `part` their ranges."""
+
+
+class Czi:
+    def opened(self, path: UPath) -> Any:
+        czi = require("pylibCZIrw.czi", EXTRA)
+        if is_local(path):
+            return czi.open_czi(path.path)
+        # The library takes no stream, but reads ranges from a URL.
+        url = str(path) if path.protocol in ("http", "https") else path.fs.sign(path.path, expiration=3600)
+        return czi.open_czi(url, czi.ReaderFileInputTypes.Curl)
+
+    def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]:
+        root = ElementTree.fromstring(file.raw_metadata)
+        described = "Metadata/Information/Image/Dimensions"
+        channels = tuple(each.get("Name", "") for each in root.iterfind(f"{described}/Channels/Channel"))
+        names = {each.get("Index"): each.get("Name") for each in root.iterfind(f"{described}/S/Scenes/Scene")}
+        metres = [root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "ZYX"]
+        voxel_nm = voxel_in_nm(metres, ["m"] * 3)
+        kind, *others = set(file.pixel_types.values())
+        flaw = _MIXED if others else "" if kind in _CZI_TYPES else _COLOUR
+        boxes = file.scenes_bounding_rectangle_no_pyramid or {None: file.total_bounding_rectangle_no_pyramid}
+        for scene, spans in sorted(self._spans(file).items()):
+            box, name = boxes[scene], names.get(str(scene)) or ""
+            spans |= {"C": range(len(file.pixel_types))}
+            spans |= {"Y": range(box.y, box.y + box.h), "X": range(box.x, box.x + box.w)}
+            sizes = {axis: len(span) for axis, span in spans.items()}
+            yield Acquisition(name, (scene, spans), sizes, _CZI_TYPES.get(kind, ""), channels, voxel_nm, flaw)
+
+    def _spans(self, file: Any) -> dict[Any, dict[str, range]]:
+        """Of each scene's own planes. The file's bounds would give a shallow one blank sections."""
+        seen: dict[Any, dict[str, list[int]]] = {}
+
+        def note(_: int, tile: Any) -> bool:
+            place = tile.coordinate.to_dict()
+            own = seen.setdefault(place.pop("S", None), {})
+            for axis, index in place.items():
+                own.setdefault(axis, []).append(index)
+            return True
+
+        file.enumerate_subblocks_subset(note, only_layer0=True)
+        return {
+            scene: {axis: range(min(each), max(each) + 1) for axis, each in own.items()}
+            for scene, own in seen.items()
+        }
+
+    def plane(self, file: Any, path: UPath, key: Any, at: Mapping[str, int], part: Region) -> np.ndarray:
+        scene, spans = key
+        rows, columns = spans["Y"][part[0]], spans["X"][part[1]]
+        place = {axis: span[at.get(axis, 0)] for axis, span in spans.items() if axis not in "YX"}
+        return file.read((columns[0], rows[0], len(columns), len(rows)), place, scene)[..., 0]
+
+
+class Lif:
+    @contextmanager
+    def opened(self, path: UPath) -> Iterator[Any]:
+        with path.open("rb") as stream, require("liffile", EXTRA).LifFile(stream) as file:
+            yield file
+
+    def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]:
+        images, length = list(file.images), path.stat().st_size
+        # The library would show only the last of those that share a name.
+        if len(images) < len(file.xml_element.findall(".//Element/Data/Image")):
+            raise BadFile(f"{path} has several images of one name. Rename them in LAS X.")
+        for image in images:
+            if image.is_flim:
+                yield Acquisition(image.path, image.path, {}, flaw="holds photons' arrival times")
+                continue
+            try:
+                sizes = image.sizes
+            except ValueError:
+                yield Acquisition(image.path, image.path, {}, flaw=_MIXED)
+                continue
+            if image.memory_block.offset + image.nbytes > length:
+                raise EOFError(f"it ends within {image.path}")
+            described = image.xml_element.find("Data/Image/ImageDescription")
+            channels = sorted(described.iter("ChannelDescription"), key=lambda c: int(c.get("BytesInc")))
+            axes = {axis.get("DimID"): axis.attrib for axis in described.iter("DimensionDescription")}
+            zyx = [axes.get(number, {}) for number in "321"]
+            yield Acquisition(
+                image.path,
+                image.path,
+                sizes,
+                image.dtype.name,
+                tuple(channel.get("LUTName") for channel in channels),
+                voxel_in_nm([self._step(axis) for axis in zyx], [axis.get("Unit") for axis in zyx]),
+                _COLOUR
+                if "S" in sizes
+                else ""
+                if image.dims[-2:] == ("Y", "X")
+                else "is not scanned in x, y",
+            )
+
+    def _step(self, axis: Mapping[str, str]) -> float:
+        """A length runs between the centres of the end voxels, and is negative in a stack taken downward."""
+        steps = int(axis.get("NumberOfElements", 1)) - 1
+        return abs(float(axis["Length"])) / steps if steps else 0
+
+    def plane(self, file: Any, path: UPath, key: Any, at: Mapping[str, int], part: Region) -> np.ndarray:
+        image = next(image for image in file.images if image.path == key)  # An index would be a pattern.
+        at = {axis: at[axis] for axis in image.dims[:-2]}
+        if is_local(path):
+            return image.asarray(mode="r", out="memmap")[*at.values(), *part]
+        check_size(image.sizes["Y"] * image.sizes["X"] * image.itemsize, MATRIX_LIMIT, path)
+        return image.frame(**at)[part]
+
+
+class Nd2:
+    @contextmanager
+    def opened(self, path: UPath) -> Iterator[Any]:
+        with path.open("rb") as stream, require("nd2", EXTRA).ND2File(stream) as file:
+            yield file
+
+    def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]:
+        channels = file.metadata.channels
+        volume = channels[0].volume
+        # An axis that was never calibrated says 1 µm.
+        microns = np.multiply(volume.axesCalibration, volume.axesCalibrated)[::-1]
+        yield Acquisition(
+            "",
+            None,
+            dict(file.sizes),
+            file.dtype.name,
+            tuple(each.channel.name for each in channels),
+            voxel_in_nm(microns.tolist(), ["µm"] * 3),
+            _COLOUR * file.is_rgb,
+        )
+
+    def plane(self, file: Any, path: UPath, key: Any, at: Mapping[str, int], part: Region) -> np.ndarray:
+        loops = {axis: size for axis, size in file.sizes.items() if axis not in ("C", "Y", "X")}
+        number = np.ravel_multi_index([at[axis] for axis in loops], list(loops.values())) if loops else 0
+        frame = file.read_frame(number).reshape(-1, file.sizes["Y"], file.sizes["X"])
+        return frame[at["C"], *part].copy()  # The frame is a view of the file, which is about to be closed.
+
+
+FORMATS: dict[str, Format] = {".czi": Czi(), ".lif": Lif(), ".nd2": Nd2()}
