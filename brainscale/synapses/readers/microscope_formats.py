@@ -60,28 +60,34 @@ class Czi:
         names = {each.get("Index"): each.get("Name") for each in root.iterfind(f"{described}/S/Scenes/Scene")}
         metres = [root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "ZYX"]
         voxel_nm = voxel_in_nm(metres, ["m"] * 3)
+        scenes = self._spans(file)
         kind, *others = set(file.pixel_types.values())
         flaw = _MIXED if others else "" if kind in _CZI_TYPES else _COLOUR
         boxes = file.scenes_bounding_rectangle_no_pyramid or {None: file.total_bounding_rectangle_no_pyramid}
-        for scene, spans in sorted(self._spans(file).items()):
+        for scene, spans in sorted(scenes.items()):
             box, name = boxes[scene], names.get(str(scene)) or ""
-            spans |= {"C": range(len(file.pixel_types))}
+            spans |= {"C": range(*file.total_bounding_box["C"])}
             spans |= {"Y": range(box.y, box.y + box.h), "X": range(box.x, box.x + box.w)}
             sizes = {axis: len(span) for axis, span in spans.items()}
             yield Acquisition(name, (scene, spans), sizes, _CZI_TYPES.get(kind, ""), channels, voxel_nm, flaw)
 
     def _spans(self, file: Any) -> dict[Any, dict[str, range]]:
         """Of each scene's own planes. The file's bounds would give a shallow one blank sections."""
-        seen: dict[Any, dict[str, list[int]]] = {}
+        seen: dict[Any, dict[str, set[int]]] = {}
 
         def note(_: int, tile: Any) -> bool:
             place = tile.coordinate.to_dict()
             own = seen.setdefault(place.pop("S", None), {})
             for axis, index in place.items():
-                own.setdefault(axis, []).append(index)
+                own.setdefault(axis, set()).add(index)
             return True
 
         file.enumerate_subblocks_subset(note, only_layer0=True)
+        # One damaged index would otherwise stand for millions of blank planes.
+        for axis in {axis for own in seen.values() for axis in own}:
+            indices = set().union(*(own.get(axis, ()) for own in seen.values()))
+            if max(indices) - min(indices) >= len(indices):
+                raise ValueError(f"planes are missing along {axis}")
         return {
             scene: {axis: range(min(each), max(each) + 1) for axis, each in own.items()}
             for scene, own in seen.items()

@@ -120,7 +120,7 @@ def _opened(path: UPath) -> Iterator[tuple[Format, Any]]:
             yield form, file
     except (FileNotFoundError, PermissionError, ConnectionError, TimeoutError):
         raise
-    except (*_DAMAGE, ElementTree.ParseError) as error:
+    except (*_DAMAGE, OverflowError, ElementTree.ParseError) as error:
         raise Damaged(
             f"{path} is truncated, damaged or of a kind that its library does not read ({error}). Copy it "
             f"again. If that does not help: {CONVERT}"

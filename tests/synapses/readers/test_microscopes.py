@@ -127,6 +127,14 @@ def test_a_scene_with_fewer_sections_than_the_others_keeps_its_own_depth(tmp_pat
     np.testing.assert_array_equal(read_volume(path, series="S2"), stacks[1])
 
 
+def test_a_czi_that_lacks_planes_is_refused(tmp_path, stacks):
+    with pytest.importorskip("pylibCZIrw.czi").create_czi(str(tmp_path / "a.czi")) as file:
+        for z in (0, 1, 500_000):
+            file.write(stacks[0].values[0, 0], plane={"Z": z})
+    with pytest.raises(BrainscaleError, match="planes are missing along Z"):
+        read_volume(tmp_path / "a.czi")
+
+
 def test_a_sheet_names_images_within_files(project, stacks):
     folder = project.parent
     (folder / "sheet.csv").write_text(
