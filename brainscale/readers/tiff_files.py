@@ -23,6 +23,8 @@ BUILT_IN = (
     COMPRESSION.LZMA,
     COMPRESSION.PACKBITS,
 )
+# Of damage that is logged as a mere warning, such as a description cut off with the end of the file.
+_WARNED = ("missing", "invalid value offset")
 _DAMAGE = (
     ValueError,
     IndexError,
@@ -37,7 +39,8 @@ _DAMAGE = (
 def _keep_complaint(record: logging.LogRecord) -> bool:
     """tifffile logs a broken file and goes on with the planes that it could read. That must be an error."""
     complaints = _complaints.get()
-    if complaints is not None and (record.levelno >= logging.ERROR or "missing" in record.getMessage()):
+    is_damage = record.levelno >= logging.ERROR or any(word in record.getMessage() for word in _WARNED)
+    if complaints is not None and is_damage:
         complaints.append(record.getMessage())
     return complaints is None
 

@@ -108,17 +108,17 @@ class Lif:
 
     def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]:
         images, length = list(file.images), path.stat().st_size
-        # The library would show only the last of those that share a name.
+        # Its releases for Python 3.11 show only the last of those that share a name.
         if len(images) < len(file.xml_element.findall(".//Element/Data/Image")):
             raise BadFile(f"{path} has several images of one name. Rename them in LAS X.")
-        for image in images:
+        for number, image in enumerate(images):
             if image.is_flim:
-                yield Acquisition(image.path, image.path, {}, flaw="holds photons' arrival times")
+                yield Acquisition(image.path, number, {}, flaw="holds photons' arrival times")
                 continue
             try:
                 sizes = image.sizes
             except ValueError:
-                yield Acquisition(image.path, image.path, {}, flaw=_MIXED)
+                yield Acquisition(image.path, number, {}, flaw=_MIXED)
                 continue
             if image.memory_block.offset + image.nbytes > length:
                 raise EOFError(f"it ends within {image.path}")
@@ -128,7 +128,7 @@ class Lif:
             zyx = [axes.get(number, {}) for number in "321"]
             yield Acquisition(
                 image.path,
-                image.path,
+                number,
                 sizes,
                 image.dtype.name,
                 tuple(channel.get("LUTName") for channel in channels),
@@ -146,7 +146,7 @@ class Lif:
         return abs(float(axis["Length"])) / steps if steps else 0
 
     def plane(self, file: Any, path: UPath, key: Any, at: Mapping[str, int], part: Region) -> np.ndarray:
-        image = next(image for image in file.images if image.path == key)  # An index would be a pattern.
+        image = file.images[key]
         at = {axis: at[axis] for axis in image.dims[:-2]}
         if is_local(path):
             return image.asarray(mode="r", out="memmap")[*at.values(), *part]

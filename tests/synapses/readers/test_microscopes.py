@@ -159,8 +159,17 @@ def test_a_choice_that_is_unclear_is_refused(project, stacks):
         read_volume(project, series="Series*")
     with pytest.raises(BrainscaleError, match="holds separate images"):
         read_volume(project.parent)
-    with pytest.raises(BrainscaleError, match="several images of one name"):
-        read_volume(save_lif(project, zip("aa", stacks, strict=False)))
+
+
+def test_images_of_one_name_are_told_apart_or_refused(tmp_path, stacks):
+    path = save_lif(tmp_path / "a.lif", zip("aa", stacks, strict=False))
+    with pytest.importorskip("liffile").LifFile(path) as file:
+        shows_both = len(file.images) == 2
+    if shows_both:
+        np.testing.assert_array_equal(read_volume(path, series="a S2"), stacks[1])
+    else:
+        with pytest.raises(BrainscaleError, match="several images of one name"):
+            read_volume(path)
 
 
 def test_a_folder_gives_its_raw_files_and_not_their_snapshots(tmp_path, stacks):
