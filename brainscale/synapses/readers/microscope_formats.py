@@ -1,16 +1,19 @@
 """What the libraries for CZI, LIF and ND2 know of a file, in one form."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import IO, Any, Protocol
 from xml.etree import ElementTree
 
 import numpy as np
 from upath import UPath
 
 from brainscale.errors import require
-from brainscale.readers.files import MATRIX_LIMIT, BadFile, check_size
+from brainscale.readers.files import MATRIX_LIMIT, MIB, BadFile, check_size
 from brainscale.store.locations import is_local
 from brainscale.synapses.readers.arrays import Region, voxel_in_nm
 
@@ -36,7 +39,7 @@ class Acquisition:
 
 
 class Format(Protocol):
-    def opened(self, path: UPath) -> Any: ...
+    def opened(self, path: UPath) -> AbstractContextManager[Any]: ...
 
     def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]: ...
 
@@ -44,14 +47,29 @@ class Format(Protocol):
         """`at` has an index on every axis but Y and X, and `part` their ranges."""
 
 
+@lru_cache(maxsize=4)
+def _local_copy(path: UPath, version: str) -> IO[bytes]:
+    """It has no name, so it goes with its last reader, even if the process is killed."""
+    if path.stat().st_size > MATRIX_LIMIT:
+        raise BadFile(
+            f"{path} is over the limit of {MATRIX_LIMIT // MIB:,} MiB for a CZI that is not on a disk. "
+            "Copy it to a disk that the workers share, or convert it to OME-Zarr."
+        )
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with path.open("rb") as stream:
+        shutil.copyfileobj(stream, copy)
+    copy.flush()
+    return copy
+
+
 class Czi:
-    def opened(self, path: UPath) -> Any:
+    @contextmanager
+    def opened(self, path: UPath) -> Iterator[Any]:
         czi = require("pylibCZIrw.czi", EXTRA)
-        if is_local(path):
-            return czi.open_czi(path.path)
-        # The library takes no stream, but reads ranges from a URL.
-        url = str(path) if path.protocol in ("http", "https") else path.fs.sign(path.path, expiration=3600)
-        return czi.open_czi(url, czi.ReaderFileInputTypes.Curl)
+        # The library takes no stream. Its reader of URLs resets SIGPIPE, so any broken socket would kill us.
+        copy = None if is_local(path) else _local_copy(path, path.fs.ukey(path.path))
+        with czi.open_czi(f"/dev/fd/{copy.fileno()}" if copy else path.path) as file:
+            yield file
 
     def acquisitions(self, file: Any, path: UPath) -> Iterator[Acquisition]:
         root = ElementTree.fromstring(file.raw_metadata)

@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+import signal
 import sys
 import zlib
 from pathlib import Path
@@ -77,6 +78,21 @@ def test_real_files_are_read_from_a_bucket(real, bucket, known):
     file, series, *_, checksum = known
     store.write_whole(store.locate(bucket) / file, (real / file).read_bytes())
     assert zlib.crc32(np.ascontiguousarray(read_volume(f"{bucket}/{file}", series=series).values)) == checksum
+    os.kill(os.getpid(), signal.SIGPIPE)  # Fatal, if a library has stopped Python from ignoring it.
+
+
+def test_a_czi_in_a_bucket_is_read_as_it_is_now_and_a_large_one_refused(
+    bucket, tmp_path, stacks, monkeypatch
+):
+    for number, volume in enumerate(stacks[:2]):
+        store.write_whole(
+            store.locate(bucket) / "a.czi", save_czi(tmp_path / f"{number}.czi", [volume]).read_bytes()
+        )
+        np.testing.assert_array_equal(read_volume(f"{bucket}/a.czi"), volume)
+    monkeypatch.setattr("brainscale.synapses.readers.microscope_formats.MATRIX_LIMIT", 1000)
+    store.write_whole(store.locate(bucket) / "b.czi", bytes(1001))
+    with pytest.raises(BrainscaleError, match="over the limit"):
+        read_volume(f"{bucket}/b.czi")
 
 
 @pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.6])
@@ -192,6 +208,13 @@ def test_the_command_counts_and_its_points_come_back(cli, project, stacks, tmp_p
     np.testing.assert_array_equal(centres, stacks[1].values[:, z, y, x].T)
     assert "Choose with --series" in cli("synapses", "detect", project, "-o", tmp_path / "no", fails=True)
     cli("synapses", "detect", project, "--series", "Series001", *chosen[2:], "-o", tmp_path / "one")
+
+
+def test_workers_count_the_scenes_of_a_czi_in_a_bucket(client, bucket, tmp_path, stacks):
+    path = save_czi(tmp_path / "a.czi", stacks)
+    store.write_whole(store.locate(bucket) / "a.czi", path.read_bytes())
+    local, remote = (count_synapses(source, series="*") for source in (path, bucket))
+    np.testing.assert_array_equal(remote["position"], local["position"])
 
 
 def test_a_missing_library_names_the_extra(project, monkeypatch):
