@@ -41,29 +41,32 @@ def split_series(cell: str) -> tuple[str, str | None]:
     return (found[1], found[2]) if found else (cell, None)
 
 
-def open_images(path: UPath, pattern: str | None) -> dict[str, StoredArray]:
+def series_in(path: UPath) -> dict[str, Series]:
+    with _opened(path) as (form, file):
+        return _named(list(form.acquisitions(file, path)), path)
+
+
+def choose(path: UPath, every: Mapping[str, Series], pattern: str | None) -> dict[str, StoredArray]:
     """Those that match, by name. A file's only image has no name.
 
     Several are never taken unasked: a file also holds overviews, and processed copies of its other images.
     """
-    with _opened(path) as (form, file):
-        every = _named(list(form.acquisitions(file, path)), path)
     if pattern is None and len(every) > 1:
         raise BrainscaleError(
             f"{path} holds {len(every):,} images: {listing(every, 20)}. Choose with --series, or in a sheet "
             f"as {path.name}#{next(iter(every))}. In either, * stands for any text."
         )
     wanted = re.compile(".*".join(map(re.escape, (pattern or "*").split("*"))), re.IGNORECASE | re.DOTALL)
-    names = [pattern] if pattern in every else list(filter(wanted.fullmatch, every))
+    names = [pattern] if pattern is not None and pattern in every else list(filter(wanted.fullmatch, every))
     if not names:
         raise BrainscaleError(f"{path} has no image named {pattern!r}. It has {listing(every, 20)}.")
     if len(every) == 1:
-        return {"": _as_array(str(path), path, *every[str(names[0])])}
-    return {str(name): _as_array(f"{path}#{name}", path, *every[str(name)]) for name in names}
+        return {"": _as_array(str(path), path, *every[names[0]])}
+    return {name: _as_array(f"{path}#{name}", path, *every[name]) for name in names}
 
 
 def open_image(path: UPath, pattern: str | None) -> StoredArray:
-    first, *others = (arrays := open_images(path, pattern)).values()
+    first, *others = (arrays := choose(path, series_in(path), pattern)).values()
     if others:
         raise BrainscaleError(
             f"--series {pattern} matches {len(arrays):,} images of {path}: {listing(arrays)}. Name one, or "

@@ -56,9 +56,11 @@ def read_study(
     paths = _paths(sheet, folder)
     images, lines = [], []
     listed: dict[tuple[str, str], int] = {}
-    for line, cell, own in zip(sheet.index, sheet["file"], sheet.get("mask", [""] * len(sheet)), strict=True):
-        (file, series), given = split_series(cell), paths[own] if own else mask
-        for part, volume in open_volumes(paths[cell], options, series).items():
+    opened = open_volumes(((paths[cell], split_series(cell)[1]) for cell in sheet["file"]), options)
+    masks = [paths[own] if own else mask for own in sheet.get("mask", [""] * len(sheet))]
+    for (line, cell), volumes, given in zip(sheet["file"].items(), opened, masks, strict=True):
+        file = split_series(cell)[0]
+        for part, volume in volumes.items():
             name = f"{file}#{part}" if part else file
             if (first := listed.setdefault((posixpath.normpath(str(paths[cell])), part), line)) != line:
                 raise BrainscaleError(

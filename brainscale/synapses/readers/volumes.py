@@ -1,6 +1,8 @@
 """Open one volume or mask, from whichever form it was saved in."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,12 +42,17 @@ def open_volume(path: UPath, options: ImageOptions) -> xr.DataArray:
     return as_volume(open_array(path, options), options)
 
 
-def open_volumes(path: UPath, options: ImageOptions, series: str | None) -> dict[str, xr.DataArray]:
-    """The chosen images of a file, by their names in it. A file's only image has no name."""
-    if not microscopes.is_microscope_file(path) or path.is_dir():
-        return {"": open_volume(path, options)}
-    arrays = microscopes.open_images(path, series or options.series)
-    return {name: as_volume(array, options) for name, array in arrays.items()}
+def open_volumes(
+    choices: Iterable[tuple[UPath, str | None]], options: ImageOptions
+) -> Iterator[dict[str, xr.DataArray]]:
+    """For each file and series: the images, by their names in the file. A file's only image has no name."""
+    series_in = cache(microscopes.series_in)  # A sheet may have a row for each of a file's many images.
+    for path, series in choices:
+        if microscopes.is_microscope_file(path) and not path.is_dir():
+            arrays = microscopes.choose(path, series_in(path), series or options.series)
+        else:
+            arrays = {"": open_array(path, options)}
+        yield {name: as_volume(array, options) for name, array in arrays.items()}
 
 
 def as_volume(array: StoredArray, options: ImageOptions) -> xr.DataArray:
