@@ -29,13 +29,22 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def real_data():
+def present():
+    """Gives a folder of real files back. If it is absent the test skips, or fails where they are required."""
+
+    def check(folder, reason):
+        if not folder.is_dir():
+            (pytest.fail if os.environ.get("BRAINSCALE_REQUIRE_DATA") else pytest.skip)(reason)
+        return folder
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def real_data(present):
     """The folder of real data sets, which the project may not redistribute."""
     folder = Path(os.environ.get("BRAINSCALE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("BRAINSCALE_REQUIRE_DATA") else pytest.skip
-        stop("The real data sets are absent; set BRAINSCALE_TEST_DATA to their folder.")
-    return folder
+    return present(folder, "The real data sets are absent; set BRAINSCALE_TEST_DATA to their folder.")
 
 
 @pytest.fixture(scope="session")

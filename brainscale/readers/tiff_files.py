@@ -25,7 +25,7 @@ BUILT_IN = (
 )
 # Of damage that is logged as a mere warning, such as a description cut off with the end of the file.
 _WARNED = ("missing", "invalid value offset")
-_DAMAGE = (
+PARSING_ERRORS: tuple[type[Exception], ...] = (
     ValueError,
     IndexError,
     RuntimeError,
@@ -55,7 +55,7 @@ def damage_named(name: str) -> Iterator[None]:
     token = _complaints.set(complaints)
     try:
         yield
-    except _DAMAGE as error:
+    except PARSING_ERRORS as error:
         raise damaged(name, error) from None
     finally:
         _complaints.reset(token)

@@ -34,7 +34,6 @@ class ParcelNull(NamedTuple):
     """`(region, contrast)`: the covariance of such values is `factor @ factor.T`."""
     whitened: np.ndarray
     """The values are `factor @ whitened`, but for their mean and the covariates."""
-    smooth_share: float
 
 
 class Parcels:
@@ -92,7 +91,7 @@ class Parcels:
         contrasts = self.contrasts.T @ values
         count = len(contrasts)
         best = -count / 2 * np.log(np.mean(contrasts**2)) + _KERNEL_PRICE
-        directions, variances, along, smooth_share = None, np.ones(count), contrasts, 0.0
+        directions, variances, along = None, np.ones(count), contrasts
         for sizes, vectors in self._kernels:
             turned, mixed = vectors.T @ contrasts, 1 + _SMOOTH_SHARES[:, None] * (sizes - 1)
             likelihood = (
@@ -100,10 +99,9 @@ class Parcels:
             )
             if likelihood[share := likelihood.argmax()] > best:
                 best, directions, variances, along = likelihood[share], vectors, mixed[share], turned
-                smooth_share = _SMOOTH_SHARES[share]
         deviations = np.sqrt(variances * np.mean(along**2 / variances))
         factor = (self.contrasts if directions is None else self.contrasts @ directions) * deviations
-        return ParcelNull(values, factor.astype(np.float32), along / deviations, float(smooth_share))
+        return ParcelNull(values, factor.astype(np.float32), along / deviations)
 
 
 def parcel_scores(sums: np.ndarray, null: ParcelNull) -> tuple[np.ndarray, np.ndarray]:

@@ -66,7 +66,7 @@ def without_digits(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    return re.sub(r"(?i)(\.ome)?\.(tiff?|btf|tf8|png)$|\.(czi|lif|nd2)(?=#|$)", "", name)
+    return re.sub(rf"(?i)(\.ome)?\.(tiff?|btf|tf8|png)$|{microscopes.ANY_SUFFIX}(?=#|$)", "", name)
 
 
 def _stack_files(first: StoredArray, folder: UPath, names: np.ndarray, axes: str) -> StoredArray:

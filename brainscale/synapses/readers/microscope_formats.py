@@ -143,7 +143,7 @@ class Lif:
             described = image.xml_element.find("Data/Image/ImageDescription")
             channels = sorted(described.iter("ChannelDescription"), key=lambda c: int(c.get("BytesInc")))
             axes = {axis.get("DimID"): axis.attrib for axis in described.iter("DimensionDescription")}
-            zyx = [axes.get(number, {}) for number in "321"]
+            zyx = [axes.get(code, {}) for code in "321"]
             yield Acquisition(
                 image.path,
                 number,
@@ -151,12 +151,13 @@ class Lif:
                 image.dtype.name,
                 tuple(channel.get("LUTName") for channel in channels),
                 voxel_in_nm([self._step(axis) for axis in zyx], [axis.get("Unit") for axis in zyx]),
-                _COLOUR
-                if "S" in sizes
-                else ""
-                if image.dims[-2:] == ("Y", "X")
-                else "is not scanned in x, y",
+                self._flaw(image.dims),
             )
+
+    def _flaw(self, axes: tuple[str, ...]) -> str:
+        if "S" in axes:
+            return _COLOUR
+        return "" if axes[-2:] == ("Y", "X") else "is not scanned in x, y"
 
     def _step(self, axis: Mapping[str, str]) -> float:
         """A length runs between the centres of the end voxels, and is negative in a stack taken downward."""
@@ -190,7 +191,7 @@ class Nd2:
             file.dtype.name,
             tuple(each.channel.name for each in channels),
             voxel_in_nm(microns.tolist(), ["µm"] * 3),
-            _COLOUR * file.is_rgb,
+            _COLOUR if file.is_rgb else "",
         )
 
     def plane(self, file: Any, path: UPath, key: Any, at: Mapping[str, int], part: Region) -> np.ndarray:

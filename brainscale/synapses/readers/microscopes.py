@@ -2,30 +2,29 @@
 
 import math
 import re
-import struct
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 from upath import UPath
 
 from brainscale.errors import BrainscaleError, listing, redact
 from brainscale.readers.files import BadFile, Damaged
+from brainscale.readers.tiff_files import PARSING_ERRORS
 from brainscale.synapses.readers.arrays import Region, StoredArray
 from brainscale.synapses.readers.microscope_formats import FORMATS, Acquisition, Format
 
 SUFFIXES = tuple(FORMATS)
+ANY_SUFFIX = f"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 CONVERT = (
     "Convert each of its images to OME-TIFF, which keeps the voxel size, the channels' names and the raw "
     "values: in Fiji with Plugins > Bio-Formats > Bio-Formats Exporter, or with Bio-Formats' bfconvert."
 )
 _MOST_IMAGES = 100_000
-_DAMAGE = (ValueError, LookupError, RuntimeError, EOFError, OSError, struct.error, zlib.error)
+_DAMAGE: tuple[type[Exception], ...] = (*PARSING_ERRORS, LookupError, EOFError, OSError, OverflowError)
 
 Series = tuple[Acquisition, dict[str, int]]
 """One image: an acquisition, and an index on each axis that an image does not have, such as time."""
@@ -37,7 +36,7 @@ def is_microscope_file(path: UPath | str) -> bool:
 
 def split_series(cell: str) -> tuple[str, str | None]:
     """A sheet names a file's images as `mouse1.lif#Series004`."""
-    found = re.fullmatch(r"(?is)(.*?\.(?:czi|lif|nd2))\s*#\s*(.+)", cell)
+    found = re.fullmatch(rf"(?is)(.*?{ANY_SUFFIX})\s*#\s*(.+)", cell)
     return (found[1], found[2]) if found else (cell, None)
 
 
@@ -87,10 +86,9 @@ def _named(acquisitions: Sequence[Acquisition], path: UPath) -> dict[str, Series
         for index in np.ndindex(*loops.values()):
             steps = [f"{axis}{step + 1}" for axis, step in zip(loops, index, strict=True)]
             name = " ".join([*words, *steps]).strip() or f"S{number}"
-            every[name if name not in every else f"{name} S{number}"] = (
-                each,
-                dict(zip(loops, index, strict=True)),
-            )
+            if name in every:
+                name += f" S{number}"
+            every[name] = each, dict(zip(loops, index, strict=True))
     if not every:
         raise BadFile(f"{path} holds no image. Check that it is the file you meant.")
     return every
@@ -103,7 +101,7 @@ def _as_array(name: str, path: UPath, acquisition: Acquisition, at: dict[str, in
     are_named = all(channels) and len(set(channels)) == len(channels) == shape[0]
     dtype = np.dtype(acquisition.dtype)
     read = partial(_read, path, acquisition.key, at, dtype)
-    return StoredArray(name, read, shape, dtype, "CZYX", channels * are_named, acquisition.voxel_nm)
+    return StoredArray(name, read, shape, dtype, "CZYX", channels if are_named else (), acquisition.voxel_nm)
 
 
 def _read(path: UPath, key: Any, at: Mapping[str, int], dtype: np.dtype, region: Region) -> np.ndarray:
@@ -123,7 +121,7 @@ def _opened(path: UPath) -> Iterator[tuple[Format, Any]]:
             yield form, file
     except (FileNotFoundError, PermissionError, ConnectionError, TimeoutError):
         raise
-    except (*_DAMAGE, OverflowError, ElementTree.ParseError) as error:
+    except _DAMAGE as error:
         raise Damaged(
             f"{path} is truncated, damaged or of a kind that its library does not read ({error}). Copy it "
             f"again. If that does not help: {CONVERT}"

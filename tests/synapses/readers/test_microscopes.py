@@ -38,12 +38,9 @@ ONE_OF_EACH = [KNOWN[1], KNOWN[5], KNOWN[8]]
 
 
 @pytest.fixture(scope="module")
-def real():
+def real(present):
     folder = Path(__file__).parents[3] / ".microscope-files"
-    if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("BRAINSCALE_REQUIRE_DATA") else pytest.skip
-        stop("The real CZI, LIF and ND2 files are absent; .ci/microscope-files fetches them.")
-    return folder
+    return present(folder, "The real CZI, LIF and ND2 files are absent; .ci/microscope-files fetches them.")
 
 
 @pytest.fixture(scope="module")
