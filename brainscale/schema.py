@@ -63,3 +63,9 @@ ATLAS = {
     "structure_name": Variable(("structure",), "Its full name"),
     "structure_parent": Variable(("structure",), "Id of its parent; 0 for a root"),
 }
+
+
+def place_noun(attrs: Mapping[Any, Any]) -> str:
+    """What one place is called in an atlas with these attributes."""
+    by_layout = {"grid": "voxel", "spots": "spot", "table": "row"}.get(attrs.get("layout", ""), "place")
+    return attrs.get("place_kind", by_layout)

@@ -77,6 +77,13 @@ class Runner(Generic[S]):
         """What the step will write, or its `file`, for later steps to plan with; None if unknown."""
         return None
 
+    def after_plan(self, step: S) -> "Runner":
+        """The runner that carries out the `step` that this one planned.
+
+        It is a new one, since earlier steps may have written the inputs again in the meantime.
+        """
+        return runner_of(step)
+
     def run(self) -> Findings:
         """Do the work, write the output, and give what to print."""
         raise NotImplementedError

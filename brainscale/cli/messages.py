@@ -15,9 +15,6 @@ from brainscale.errors import BrainscaleError, redact
 if TYPE_CHECKING:
     from brainscale.steps import Findings
 
-# A longer table would scroll the headline off a terminal. The CSV files have every row.
-_MOST_ROWS = 25
-
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -53,9 +50,11 @@ def _orderly_termination() -> Iterator[None]:
 
 def show(findings: "Findings") -> None:
     """Print a headline, the top of its table and the notes, without any secret in them."""
+    from brainscale.results.kinds import TERMINAL_ROWS  # Too slow to load for --help.
+
     click.echo(redact(findings.headline))
     if findings.table is not None and len(findings.table):
-        rows = findings.table.head(_MOST_ROWS)
+        rows = findings.table.head(TERMINAL_ROWS)
         click.echo(rows.to_string(index=False, na_rep="-", float_format=lambda value: f"{value:.4g}"))
         if len(findings.table) > len(rows):
             click.echo(f"... and {len(findings.table) - len(rows):,} more rows")

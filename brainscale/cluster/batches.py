@@ -16,6 +16,25 @@ import numpy as np
 from dask.delayed import Delayed
 
 
+def cut(length: int, step: int) -> list[slice]:
+    """Consecutive slices of at most `step` items that cover `length` items.
+
+    >>> cut(5, 3)
+    [slice(0, 3, None), slice(3, 5, None)]
+    """
+    return [slice(first, min(first + step, length)) for first in range(0, length, step)]
+
+
+def compact_indices(indices: np.ndarray) -> np.ndarray | range:
+    """The indices as a range if they are consecutive, since that takes no room in a graph.
+
+    >>> compact_indices(np.array([2, 3, 4])), compact_indices(np.array([2, 4, 3]))
+    (range(2, 5), array([2, 4, 3]))
+    """
+    is_consecutive = len(indices) and (np.diff(indices) == 1).all()
+    return range(indices[0], indices[-1] + 1) if is_consecutive else indices
+
+
 def even_batches(sizes: Sequence[int], count: int) -> list[slice]:
     """Split items of these sizes into at most `count` consecutive batches of about equal work.
 

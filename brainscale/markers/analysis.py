@@ -45,6 +45,7 @@ from brainscale.markers.weighted.kernels.greedy_panels import PanelRules
 from brainscale.markers.weighted.problem import Problem, Resources
 from brainscale.readers.annotation import GivenAnnotation, annotate, circularity_note
 from brainscale.readers.files import Source
+from brainscale.schema import place_noun
 from brainscale.store import Checkpoints, Location
 
 # The name of the shared panel's checkpoint.
@@ -151,7 +152,7 @@ def find_markers(
     logs = counts.log_normalized() if counts and is_sparse else None
     rivalry = find_rivals(finder, chosen, backgrounds, settings)
     if logs:
-        scored = score_counts(logs, columns, chosen, backgrounds, rivalry)
+        scored = score_counts(logs, columns, chosen, backgrounds, rivalry, place_noun(atlas.attrs))
     else:
         scored = score_dense(
             atlas,

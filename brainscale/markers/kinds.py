@@ -25,15 +25,14 @@ from brainscale.markers.report.similar_chapter import similar_chapter, with_gene
 from brainscale.markers.similar import analysis as similar
 from brainscale.markers.upgrade import upgrade_labels, upgrade_markers
 from brainscale.markers.weighted.maps import SETS, marker_maps
-from brainscale.report.chapter import counted, place_noun, reason_notes
+from brainscale.report.chapter import counted, reason_notes
 from brainscale.results.cell_groups import write_cell_groups
-from brainscale.results.kinds import Kind
+from brainscale.results.kinds import TERMINAL_ROWS, Kind
 from brainscale.results.writing import Saving
+from brainscale.schema import place_noun
 
 # Each region has up to three NIfTI files, so for more regions they are written only on request.
 _MOST_REGIONS_WITH_VOLUMES = 100
-# The terminal cuts a longer table than this, so the regions that have markers then come first.
-_MOST_REGIONS_IN_ORDER = 25
 
 
 def _summary(result: xr.Dataset) -> tuple[str, pd.DataFrame]:
@@ -54,8 +53,9 @@ def _summary(result: xr.Dataset) -> tuple[str, pd.DataFrame]:
     for kind in SETS:
         if f"{kind}_score" in table and table[f"{kind}_score"].notna().any():
             shown[kind] = list(map(_score_text, table[f"{kind}_score"], table[f"{kind}_score_heldout"]))
-    if len(shown) > _MOST_REGIONS_IN_ORDER:
-        shown = shown.iloc[np.lexsort([shown["best_gene"] == "-", table["best_gene"] == ""])]
+    if len(shown) > TERMINAL_ROWS:  # It will be cut short, so the best markers come first, and then pairs.
+        keys = [-table["best_contrast"], shown["best_gene"] == "-", table["best_gene"] == ""]
+        shown = shown.iloc[np.lexsort(keys)]
     genes, scope = tables.counted_genes(result["symbol"].values), scope_text(options)
     sentences = [
         f"Markers of {counted(len(table), 'region')} among {genes}{scope}.",
@@ -85,8 +85,8 @@ def _four_decimals(score: float) -> str:
 
 
 def _gene_notes(result: xr.Dataset) -> list[str]:
-    left_out = tables.left_out_in_words(result)
-    return [*reason_notes(left_out["Gene"], left_out["Why"], "gene"), *result.attrs["notes"]]
+    left_out = tables.left_out_table(result)
+    return [*reason_notes(left_out["gene"], left_out["reason"], "gene"), *result.attrs["notes"]]
 
 
 def _notes(result: xr.Dataset) -> list[str]:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from brainscale.errors import BrainscaleError, listing
 from brainscale.networks.variables import slice_names, slice_noun
-from brainscale.report.chapter import place_noun
+from brainscale.schema import place_noun
 
 # A gene or a place with a larger share of gaps would be mostly guessed.
 MOST_MISSING = 0.2

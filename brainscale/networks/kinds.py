@@ -24,10 +24,11 @@ from brainscale.networks.report.notes import grid_notes, network_notes
 from brainscale.networks.upgrade import upgrade_grid, upgrade_networks
 from brainscale.networks.variables import has_domains, is_projected, is_shared, slice_noun
 from brainscale.networks.verdicts import passing, verdicts
-from brainscale.report.chapter import counted, place_noun
+from brainscale.report.chapter import counted
 from brainscale.results.cell_groups import write_cell_groups
 from brainscale.results.kinds import Kind
 from brainscale.results.writing import Saving
+from brainscale.schema import place_noun
 
 
 def _summary(networks: xr.Dataset) -> tuple[str, pd.DataFrame]:

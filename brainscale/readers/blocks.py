@@ -24,7 +24,7 @@ from upath import UPath
 from brainscale import store
 from brainscale.atlas import expression_chunks
 from brainscale.atlas.storage import stage_template
-from brainscale.cluster import batch_task, capacity, compute, even_batches, in_this_thread
+from brainscale.cluster import batch_task, capacity, compute, cut, even_batches, in_this_thread
 from brainscale.cluster.placement import keeping_neighbours_together
 
 Shape = tuple[int, int, int]
@@ -77,11 +77,6 @@ class PendingAtlas:
                 copy = partial(_copy_block, self.blocks.reader(run), workspace.staged, (0, run.start, 0))
                 tasks.append(checkpoints.task(unit, copy))
         compute(*tasks, title="Reading blocks")
-
-
-def cut(length: int, step: int) -> list[slice]:
-    """Consecutive slices of at most `step` items that cover `length` items."""
-    return [slice(first, min(first + step, length)) for first in range(0, length, step)]
 
 
 def job_tasks(jobs: Sequence[Callable[[], Any]], near: UPath, most: int = JOBS_AT_ONCE) -> list[Delayed]:

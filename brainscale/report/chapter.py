@@ -3,7 +3,6 @@
 Each analysis's `report/` turns a `Subject` into a `Chapter`, which `page` renders.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +16,7 @@ from brainscale import __version__
 from brainscale.errors import listing
 from brainscale.report.charts import Block
 from brainscale.report.payload import pack
-from brainscale.schema import ALLEN_CREDIT, ALLEN_ENERGY
+from brainscale.schema import ALLEN_CREDIT, ALLEN_ENERGY, place_noun
 
 _REFERENCES = {
     "Lein et al., 2007": "Lein ES, et al. (2007). Genome-wide atlas of gene expression in the adult mouse "
@@ -28,11 +27,6 @@ _REFERENCES = {
 }
 # The shape of the Allen Mouse Brain Atlas's grid of 0.2 mm voxels.
 _ALLEN_GRID = [67, 41, 58]
-NORMALIZATIONS = {
-    "none": ", not normalized",
-    "depth": ", scaled to 10,000 in each place",
-    "log": ", scaled to 10,000 in each place and transformed by log(1 + x)",
-}
 
 
 @dataclass(frozen=True)
@@ -195,18 +189,11 @@ def joined(parts: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def place_noun(attrs: Mapping[Any, Any]) -> str:
-    """What one place is called in an atlas with these attributes."""
-    by_layout = {"grid": "voxel", "spots": "spot", "table": "row"}.get(attrs.get("layout", ""), "place")
-    return attrs.get("place_kind", by_layout)
-
-
-def with_noun(words: str, attrs: Mapping[Any, Any]) -> str:
-    """Words that were written of any "place", as they read of these cells, spots or voxels.
-
-    It is not for sentences that quote users' names, among which there may be "place cells".
-    """
-    return re.sub(r"\bplace(?=s?\b)", place_noun(attrs), words)
+def normalization_clause(attrs: Mapping[Any, Any]) -> str:
+    """How the values were normalized at import, as a clause that starts with a comma; empty if unknown."""
+    scaled = f", scaled to 10,000 in each {place_noun(attrs)}"
+    clauses = {"none": ", not normalized", "depth": scaled, "log": f"{scaled} and transformed by log(1 + x)"}
+    return clauses.get(attrs.get("normalization", ""), "")
 
 
 def data_sentence(attrs: Mapping[Any, Any]) -> str:
@@ -227,10 +214,9 @@ def data_sentence(attrs: Mapping[Any, Any]) -> str:
     )
     if "voxel_mm" in attrs:
         where = f" in voxels of {' × '.join(f'{size:.3g}' for size in attrs['voxel_mm'])} mm"
-    normalization = attrs.get("normalization", "")
     # Most analyses normalize counts themselves, and their next sentence says how.
-    how = "" if (unit, normalization) == ("counts", "none") else NORMALIZATIONS.get(normalization, "")
-    return f"The data were {what}{where}{with_noun(how, attrs)}."
+    how = "" if (unit, attrs.get("normalization")) == ("counts", "none") else normalization_clause(attrs)
+    return f"The data were {what}{where}{how}."
 
 
 def reason_notes(names: Iterable[Any], reasons: Iterable[str], noun: str) -> list[str]:

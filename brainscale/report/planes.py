@@ -20,7 +20,7 @@ from brainscale.atlas import Grid, Ontology
 from brainscale.atlas.hemispheres import LEFT, RIGHT, sides_of_rows
 from brainscale.atlas.tissue import has_parcels
 from brainscale.cluster import compute
-from brainscale.report.chapter import place_noun
+from brainscale.schema import place_noun
 
 # The axes that run down and across each picture of a volume.
 _PROJECTIONS = {

@@ -17,7 +17,7 @@ from upath import UPath
 
 from brainscale import store
 from brainscale.atlas import Tissue, column_names, place_column
-from brainscale.readers.blocks import cut
+from brainscale.cluster import cut
 from brainscale.readers.samples.sheet import SAMPLE
 from brainscale.report.viewer.layers import GroupLayer
 from brainscale.report.viewer.scene import section_names

@@ -10,7 +10,6 @@ from brainscale import store
 from brainscale.atlas import AtlasLike, Tissue, as_atlas, find_genes, match_genes, tissue_places
 from brainscale.cluster import compute
 from brainscale.errors import BrainscaleError, listing, suggest
-from brainscale.report.chapter import place_noun
 from brainscale.report.drawing import draw_gene_dots
 from brainscale.report.style import Figure, figure_and_axes, literal, origin_of
 from brainscale.report.viewer import genes as gene_values
@@ -19,6 +18,7 @@ from brainscale.report.viewer.drawing import draw_scene
 from brainscale.report.viewer.layers import GroupLayer, Layer, ValueLayer, anatomy_layers
 from brainscale.report.viewer.scene import Scene, drawable_places, section_names
 from brainscale.results.kinds import with_kind
+from brainscale.schema import place_noun
 
 # In inches: the most that the sections of a new figure take, the room for its key, and a dot plot's pitch.
 _WIDTH, _HEIGHT, _KEY_WIDTH, _DOT_PITCH = 7.0, 6.0, 1.5, 0.2

@@ -20,6 +20,9 @@ from brainscale.results.writing import LongTable, Saving
 from brainscale.schema import Variable
 from brainscale.upgrade import upgraded
 
+TERMINAL_ROWS = 25
+"""The rows of a summary that are printed. More would scroll its headline off a terminal."""
+
 
 @dataclass(frozen=True)
 class Patterns:

@@ -16,7 +16,7 @@ from dask.delayed import Delayed
 from upath import UPath
 
 from brainscale import store
-from brainscale.readers.blocks import cut
+from brainscale.cluster import cut
 
 # A part of a long table takes a tenth of a second or so, beside which a task's own cost is small.
 _ROWS_PER_PART = 2**16

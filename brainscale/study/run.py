@@ -11,7 +11,7 @@ from upath import UPath
 from brainscale import store
 from brainscale.results.reports import REPORT, study_report
 from brainscale.spelling import as_keys
-from brainscale.steps import Findings, recipe_of, run_step
+from brainscale.steps import Findings, recipe_of
 from brainscale.store.output_status import output_status
 from brainscale.study.failures import explained
 from brainscale.study.file import Mistakes, Study, read_study
@@ -129,5 +129,6 @@ def _run_stages(
                 show(Findings(f"{heading}: up to date, {stage.output}"))
                 continue
             show(Findings(f"\n{heading}" + (f": {_ACTIONS[state]}, since {reason}" if reason else "")))
-            found = run_step(stage.step.model_copy(update={"overwrite": overwrite}))
+            step = stage.step.model_copy(update={"overwrite": overwrite})
+            found = plan[stage.name].runner.after_plan(step).run()
             show(Findings(as_keys(found.headline), found.table, list(map(as_keys, found.notes))))

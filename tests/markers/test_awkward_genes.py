@@ -28,8 +28,8 @@ def test_empty_rare_and_patchy_genes_are_left_out_and_listed():
     volumes[2, :, :, 4:] = np.nan  # A sagittal experiment.
     result = find_markers(atlas_of(labels, volumes), **QUICK)
     assert left_out_table(result).values.tolist() == [
-        ["g0", "non-zero in fewer than 10 places"],
-        ["g1", "non-zero in fewer than 10 places"],
+        ["g0", "non-zero in fewer than 10 voxels"],
+        ["g1", "non-zero in fewer than 10 voxels"],
         ["g2", "missing in over 20% of the tissue"],
     ]
     clean = find_markers(atlas_of(labels, volumes[3:]), **QUICK)

@@ -59,7 +59,7 @@ def test_genes_are_filtered_in_each_regions_own_tissue():
     result = find_markers(atlas_of(LABELS, volumes), regions="A,B", within=0.2)
     assert result.localization.sel(gene="g0").isnull().values.tolist() == [True, False]
     assert result.panel_weights.sel(gene="g0", region="A") == 0
-    assert locally_left_out_table(result).values.tolist() == [["A", "g0", "non-zero in fewer than 10 places"]]
+    assert locally_left_out_table(result).values.tolist() == [["A", "g0", "non-zero in fewer than 10 voxels"]]
 
 
 def test_a_planted_local_marker_is_missed_globally_and_found_within():
@@ -173,5 +173,5 @@ def test_the_terminal_counts_a_gene_once_and_puts_markers_first_in_a_long_table(
     headline, in_order = kinds.MARKERS.summary(result)
     assert "among 2 genes in 3 experiments" in headline
     assert in_order["best_gene"].iloc[0] == "-"
-    monkeypatch.setattr(kinds, "_MOST_REGIONS_IN_ORDER", 2)
+    monkeypatch.setattr(kinds, "TERMINAL_ROWS", 2)
     assert kinds.MARKERS.summary(result)[1]["region"].iloc[0] == "C"

@@ -6,6 +6,8 @@ import pytest
 
 import brainscale
 from brainscale import store
+from brainscale.atlas_steps.steps import importing
+from brainscale.readers.sources import open_source
 from brainscale.registry import steps as registered
 from tests.cluster.services import ROOT
 
@@ -158,3 +160,19 @@ def test_the_synapse_papers_pipeline_runs(cli, tmp_path):
         "gda-side",
     ]
     assert (tmp_path / "out" / "classifier" / "model.npz").exists()
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_source_is_parsed_once_unless_it_changed_after_the_plan(tmp_path, monkeypatch, is_edited):
+    table, parsed = tmp_path / "spots.csv", []
+    table.write_text("spot,region,Gad1,Mbp\na,CTX,5,0\nb,WM,0,9\n")
+    (tmp_path / "study.toml").write_text('steps.atlas = { command = "import", source = "spots.csv" }')
+    monkeypatch.setattr(importing, "open_source", lambda *given: parsed.append(1) or open_source(*given))
+
+    def edit(findings):
+        if is_edited and "[1/1]" in findings.headline:
+            table.write_text("spot,region,Gad1,Mbp\na,CTX,50,0\nb,WM,0,9\n")
+
+    outputs = brainscale.run_pipeline(tmp_path / "study.toml", tmp_path / "out", show=edit)
+    assert len(parsed) == 1 + is_edited
+    assert brainscale.open_atlas(outputs["atlas"])["expression"].max() == (50 if is_edited else 9)

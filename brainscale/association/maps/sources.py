@@ -22,6 +22,7 @@ from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.readers.annotation import annotate
 from brainscale.readers.tables.parsing import parse_table, read_table
 from brainscale.readers.volumes.volume import PAIR_SUFFIXES, STACK_SUFFIXES, split_suffix
+from brainscale.schema import place_noun
 from brainscale.simulate.maps import simulated_maps
 
 MapLike: TypeAlias = store.Location | np.ndarray | xr.DataArray | pd.Series | pd.DataFrame
@@ -188,10 +189,10 @@ class MapReader:
     def _column(self, text: str) -> list[Map]:
         """A column of numbers as one map, a column of labels as a map for each, or NAME=LABEL as one."""
         name, _, wanted = (text, "", "") if text in column_names(self.atlas) else text.partition("=")
-        column, origin = place_column(self.atlas, name), "a column of the places"
+        column, noun = place_column(self.atlas, name), place_noun(self.atlas.attrs)
         if not wanted and not isinstance(column.dtype, pd.CategoricalDtype):
             numbers = self._array(column.to_numpy(float, na_value=np.nan))
-            return [Map(str(column.name), self._without_zeros(numbers), origin)]
+            return [Map(str(column.name), self._without_zeros(numbers), f"a column of the {noun}s")]
         codes, values = pd.factorize(column, sort=True)
         labels = whole_number_labels(map(str, values))
         chosen = [label for label in labels if label == wanted.strip() or not wanted]
@@ -208,7 +209,7 @@ class MapReader:
             Map(
                 f"{column.name}={label}",
                 self._array(mark),
-                "a label of the places (1 where it holds, 0 elsewhere)",
+                f"a label of the {noun}s (1 where it holds, 0 elsewhere)",
                 is_label=True,
             )
             for label, mark in zip(chosen, marks, strict=True)

@@ -14,9 +14,10 @@ from brainscale.association.report.methods import REFERENCES, methods
 from brainscale.association.report.painter import Painter
 from brainscale.association.report.scatter import scatter_plots
 from brainscale.association.variables import FITTED_NULL, SIGNIFICANT
-from brainscale.report.chapter import Chapter, Subject, counted, joined, place_noun
+from brainscale.report.chapter import Chapter, Subject, counted, joined
 from brainscale.report.charts import Block, Table, View, table
 from brainscale.report.viewer.block import viewer_blocks
+from brainscale.schema import place_noun
 
 # These keep a report to a few megabytes. The maps share the rows; findings may take up more than the rest.
 _MOST_MAPS, _MOST_SETS, _MOST_REGIONS = 100, 200, 60

@@ -7,7 +7,8 @@ from brainscale.association.null.parcels import BY_REGION, WITHOUT_REGIONS
 from brainscale.association.null.significance import DOUBLING_COUNT, FIT_ALLOWANCE
 from brainscale.association.report.wording import NOUNS, tested_kinds
 from brainscale.association.variables import EARLIER_NULL, NO_NULL
-from brainscale.report.chapter import data_sentence, joined, place_noun, span
+from brainscale.report.chapter import data_sentence, joined, span
+from brainscale.schema import place_noun
 
 REFERENCES = {
     "Clifford et al., 1989": "Clifford P, Richardson S, Hémon D (1989). Assessing the significance of the "

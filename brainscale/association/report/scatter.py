@@ -4,8 +4,9 @@ import numpy as np
 import xarray as xr
 
 from brainscale.association.null.parcels import BY_REGION
-from brainscale.report.chapter import counted, place_noun
+from brainscale.report.chapter import counted
 from brainscale.report.charts import Lines, Plate, Series
+from brainscale.schema import place_noun
 
 # More points would only cover each other.
 _MOST_POINTS = 800

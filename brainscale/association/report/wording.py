@@ -8,7 +8,8 @@ from brainscale.association.ranking import ranking, set_rankings
 from brainscale.association.report.tables import Tested
 from brainscale.association.variables import EARLIER_NULL, NO_NULL, SIGNIFICANT
 from brainscale.errors import listing
-from brainscale.report.chapter import counted, place_noun
+from brainscale.report.chapter import counted
+from brainscale.schema import place_noun
 
 NOUNS: dict[Tested, str] = {"gene": "gene", "network": "network", "set": "gene set"}
 
@@ -99,9 +100,7 @@ def null_sentence(result: xr.Dataset, index: int) -> str:
     else:
         chance = "Chance is an unrelated map that is as smooth, as symmetric and as bound to regions."
     places = counted(result["map_places"].values[index], place_noun(result.attrs))
-    origin = (
-        result["map_origin"].values[index].replace("of the places", f"of the {place_noun(result.attrs)}s")
-    )
+    origin = result["map_origin"].values[index]
     return f"Given as {origin}, and used at {places}. {chance}"
 
 

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from brainscale.atlas.expression.origin import OriginSelection, ReaderOrigin, StoreOrigin
 from brainscale.atlas.expression.tiles import as_rows
-from brainscale.cluster import shared
+from brainscale.cluster import compact_indices, shared
 from brainscale.store.chunks import StoredChunks
 from brainscale.store.tiles import Tiles
 
@@ -81,7 +81,7 @@ def _from_store(origin: StoreOrigin, pieces: Sequence[Piece], genes: _GeneOrder)
     heights, widths, _ = da.core.normalize_chunks(origin.chunks, origin.shape)
     columns = [(chunks[column], within) for column, within in _by_chunk(genes.rising, widths)]
     tiles = Tiles(origin.location, origin.shape, origin.chunks)
-    reader = shared(_StoreReader(tiles, columns, _brief(genes.rising), genes.order))
+    reader = shared(_StoreReader(tiles, columns, compact_indices(genes.rising.astype(np.int32)), genes.order))
     return [
         dask.delayed(partial(_read_stored, section, _by_chunk(voxel, heights)))(reader)
         for section, voxel in pieces
@@ -103,7 +103,7 @@ def _read_stored(section: int, rows: list[tuple[int, _Indices]], reader: _StoreR
 
 def _from_reader(origin: ReaderOrigin, pieces: Sequence[Piece], genes: _GeneOrder) -> list[Delayed]:
     heights = da.core.normalize_chunks(origin.chunks, origin.shape)[0]
-    chosen, tasks = shared(_brief(genes.rising)), []
+    chosen, tasks = shared(compact_indices(genes.rising.astype(np.int32))), []
     has_all_genes = len(genes.rising) == origin.shape[1] and genes.order is None
     for section, voxel in pieces:
         rows = _by_chunk(voxel, heights)
@@ -143,16 +143,9 @@ def _by_chunk(rising: np.ndarray, sizes: Sequence[int]) -> list[tuple[int, _Indi
     starts = np.cumsum([0, *sizes])
     bounds = np.searchsorted(rising, starts)
     return [
-        (chunk, _brief(rising[bounds[chunk] : bounds[chunk + 1]], starts[chunk]))
+        (chunk, compact_indices((rising[bounds[chunk] : bounds[chunk + 1]] - starts[chunk]).astype(np.int32)))
         for chunk in np.flatnonzero(np.diff(bounds)).tolist()
     ]
-
-
-def _brief(rising: np.ndarray, origin: int = 0) -> _Indices:
-    """The indices, counted from `origin`. Consecutive ones are a range, which takes no room in a graph."""
-    if rising[-1] - rising[0] + 1 == len(rising):
-        return range(rising[0] - origin, rising[-1] + 1 - origin)
-    return (rising - origin).astype(np.int32)
 
 
 def _select(tile: sparse.csr_array, voxel: _Indices, genes: _Indices) -> sparse.csr_array:

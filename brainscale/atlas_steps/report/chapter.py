@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from brainscale.atlas import anatomy
-from brainscale.report.chapter import Chapter, Subject, counted, data_sentence, place_noun
+from brainscale.report.chapter import Chapter, Subject, counted, data_sentence
 from brainscale.report.charts import table
 from brainscale.report.viewer.block import viewer_blocks
+from brainscale.schema import place_noun
 
 
 def atlas_chapter(subject: Subject) -> Chapter:

@@ -17,10 +17,11 @@ from brainscale.atlas_steps.report.count_tables import (
     standing_out,
 )
 from brainscale.report.budget import page_within_budget
-from brainscale.report.chapter import Chapter, Subject, counted, data_sentence, place_noun
+from brainscale.report.chapter import Chapter, Subject, counted, data_sentence
 from brainscale.report.charts import Block, Dots, Lines, Plate, Series, table
 from brainscale.report.viewer.block import viewer_blocks
 from brainscale.report.viewer.layers import GroupLayer, Layer, ValueLayer, at_places
+from brainscale.schema import place_noun
 
 _BARS = 40
 # Histograms end at this percentile, so that a few extreme places do not squeeze all others.

@@ -7,7 +7,8 @@ import xarray as xr
 from brainscale.atlas import Ontology, Tissue
 from brainscale.atlas_steps.count_quality.analysis import FLAGS, LOW_PATCH, SMEARED, section_figures
 from brainscale.errors import listing
-from brainscale.report.chapter import counted, place_noun
+from brainscale.report.chapter import counted
+from brainscale.schema import place_noun
 
 # Places with fewer counts are counted. It is the usual least in analyses of imaged cells.
 FEW_COUNTS = 10

@@ -8,7 +8,8 @@ from brainscale.atlas import Ontology
 from brainscale.atlas.tissue import has_parcels
 from brainscale.errors import listing
 from brainscale.readers.annotation import unnamed_regions_note
-from brainscale.report.chapter import NORMALIZATIONS, counted, place_noun
+from brainscale.report.chapter import counted, normalization_clause
+from brainscale.schema import place_noun
 from brainscale.steps import Findings
 
 _LEFT_OUT_SHOWN = 20
@@ -34,7 +35,7 @@ def describe_atlas(atlas: xr.Dataset, title: str) -> Findings:
         labelled = f"{len(ids):,} labels on {counted(counts.sum(), place_noun(attrs))}"
         facts["regions"] = f"{labelled}, {len(ontology):,} regions in the ontology"
         facts["largest"] = ", ".join(f"{ontology.acronym(ids[i])} ({counts[i]:,})" for i in largest)
-    facts["unit"] = attrs["unit"].replace("_", " ") + NORMALIZATIONS.get(attrs.get("normalization", ""), "")
+    facts["unit"] = attrs["unit"].replace("_", " ") + normalization_clause(attrs)
     if attrs.get("simulated"):
         facts["origin"] = "simulated data"
     notes = atlas_notes(atlas)

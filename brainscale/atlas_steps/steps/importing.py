@@ -1,5 +1,7 @@
 """The `import` step: read a source with `readers/sources.py`, and write it as a store."""
 
+from itertools import chain
+
 import xarray as xr
 from upath import UPath
 
@@ -9,12 +11,15 @@ from brainscale.atlas_steps.options import ImportStep
 from brainscale.atlas_steps.report.description import describe_atlas
 from brainscale.atlas_steps.steps.atlas_maker import SECONDS_PER_VOLUME, AtlasMaker
 from brainscale.readers.annotation import labelled
+from brainscale.readers.blocks import PendingAtlas
 from brainscale.readers.files import BadFile, named_path
+from brainscale.readers.places.pending import PendingPlaces
 from brainscale.readers.source_kinds import VOLUMES, further_files, identify
 from brainscale.readers.sources import FILES, open_source
 from brainscale.readers.volumes.folder import SKIP_BAD_HINT, volume_files
 from brainscale.readers.volumes.volume import read_brain_volume
-from brainscale.steps import Findings, produce
+from brainscale.steps import Findings, Runner, produce, recipe_of
+from brainscale.store.identity import Snapshot
 
 
 def listed_files(step: ImportStep) -> list[UPath]:
@@ -25,10 +30,15 @@ def listed_files(step: ImportStep) -> list[UPath]:
 class Import(AtlasMaker[ImportStep]):
     """Runs `import`. In a plan, a folder of volumes is only listed, and one volume is read for its grid."""
 
+    _planned: tuple[PendingAtlas | PendingPlaces, Snapshot] | None = None
+    """The source as the plan parsed it, and the state of its files before that."""
+
     def foresee(self) -> xr.Dataset:
         step = self.step
         if identify(named_path(step.source)).kind != VOLUMES:
-            return open_source(step.source, {name: getattr(step, name) for name in FILES}, step).atlas
+            before = self._files_now()
+            self._planned = self._open(), before
+            return self._planned[0].atlas
         volumes = volume_files(store.locate(step.source), step.annotation)
         volume = read_brain_volume(step.annotation or volumes[0], axes=step.axes)
         return self.stand_in(
@@ -39,12 +49,35 @@ class Import(AtlasMaker[ImportStep]):
         source = store.locate(self.step.source)
         return SECONDS_PER_VOLUME * len(source.fs.ls(source.path, detail=False)) if source.is_dir() else 0
 
+    def after_plan(self, step: ImportStep) -> Runner:
+        runner = Import(step)
+        runner._planned, self._planned = self._planned, None
+        return runner
+
+    def _open(self, checkpoints: store.Checkpoints | None = None) -> PendingAtlas | PendingPlaces:
+        files = {name: getattr(self.step, name) for name in FILES}
+        return open_source(self.step.source, files, self.step, checkpoints)
+
+    def _files_now(self) -> Snapshot:
+        """The size and time of every file that the step reads."""
+        recipe = recipe_of(self.step)
+        given = map(store.locate, chain.from_iterable(recipe.inputs.values()))
+        return Snapshot(store.locate(self.step.output), store.Recipe({}, listed=[*given, *recipe.listed]))
+
+    def _reading(self, checkpoints: store.Checkpoints) -> PendingAtlas | PendingPlaces:
+        """The source as the plan parsed it, if that still serves; or else parsed now."""
+        if self._planned:
+            reading, before = self._planned
+            # A band is sized for the workers' memory, and a plan is made before they start.
+            if isinstance(reading, PendingPlaces) and not reading.band and not before.changed():
+                return reading
+        return self._open(checkpoints)
+
     def run(self) -> Findings:
         step, written = self.step, list[xr.Dataset]()
 
         def write(workspace: store.Workspace) -> None:
-            files = {name: getattr(step, name) for name in FILES}
-            reading = open_source(step.source, files, step, workspace.checkpoints)
+            reading = self._reading(workspace.checkpoints)
             try:
                 reading.stage(workspace)
             except BadFile as error:

@@ -27,8 +27,9 @@ from brainscale.atlas_steps.report.quality_tables import (
 from brainscale.atlas_steps.report.records import content_facts, provenance_facts
 from brainscale.cluster import compute
 from brainscale.errors import BrainscaleError
-from brainscale.report.chapter import Subject, place_noun
+from brainscale.report.chapter import Subject
 from brainscale.results.reports import REPORT
+from brainscale.schema import place_noun
 from brainscale.steps import Findings, Runner
 
 

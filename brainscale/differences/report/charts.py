@@ -9,9 +9,9 @@ import xarray as xr
 from brainscale.atlas import Tissue
 from brainscale.differences.report import tables, wording
 from brainscale.differences.variables import ALL, SIGNIFICANT, Topic
-from brainscale.report.chapter import place_noun
 from brainscale.report.charts import Lines, Series
 from brainscale.report.viewer.layers import ValueLayer
+from brainscale.schema import place_noun
 
 # A volcano plot names up to this many findings, if their names are this share of its height apart.
 _MOST_NAMED, _NAME_HEIGHT = 6, 0.07

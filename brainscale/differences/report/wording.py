@@ -9,7 +9,8 @@ from brainscale.differences.pseudobulk.gene_model import FEWEST_TO_NORMALIZE
 from brainscale.differences.report import tables
 from brainscale.differences.variables import ALL, FAMILIES, SIGNIFICANT, Topic
 from brainscale.errors import listing
-from brainscale.report.chapter import counted, joined, place_noun
+from brainscale.report.chapter import counted, joined
+from brainscale.schema import place_noun
 
 REFERENCES = {
     "Lund et al., 2012": "Lund SP, Nettleton D, McCarthy DJ, Smyth GK (2012). Detecting differential "

@@ -52,6 +52,7 @@ from brainscale.markers.scoring.single_genes import BlockSums, region_sums
 from brainscale.markers.scoring.verdicts import GeneVerdicts
 from brainscale.markers.weighted.kernels.gram_problem import RegionSums
 from brainscale.markers.weighted.kernels.greedy_panels import PanelRules
+from brainscale.schema import place_noun
 from brainscale.stats.contrast import ratio
 from brainscale.stats.ranking import top_indices
 
@@ -332,7 +333,8 @@ class SharedPanel:
                 self.atlas, self.tissue, genes, regions, backgrounds, missing, rivalry=rivalry
             )
         else:
-            found = score_counts(self.counts.log_normalized(), genes, regions, backgrounds, rivalry)
+            logs, noun = self.counts.log_normalized(), place_noun(self.atlas.attrs)
+            found = score_counts(logs, genes, regions, backgrounds, rivalry, noun)
         # The panel itself takes only the markers that hold on held-out tissue, as `is_marker` has them.
         repeats = None if self.counts else pd.factorize(self.atlas["symbol"].values[found.genes])[0]
         is_marker = GeneVerdicts.of(found.scores, regions, backgrounds, repeats, True).is_marker

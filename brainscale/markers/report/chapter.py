@@ -30,11 +30,12 @@ from brainscale.markers.report.methods import REFERENCES, marker_methods, rival_
 from brainscale.markers.report.pictures import has_pictures, marker_sheet
 from brainscale.markers.report.scores import contenders, has_contrasts, has_rivals, validated
 from brainscale.markers.report.shared_panel import shared_blocks, shared_findings
-from brainscale.report.chapter import Chapter, Subject, counted, joined, place_noun
+from brainscale.report.chapter import Chapter, Subject, counted, joined
 from brainscale.report.charts import Block, View, score_text, scores_text, table
 from brainscale.report.pictures import describe_sheet
 from brainscale.report.planes import Sheet
 from brainscale.report.viewer.block import viewer_blocks
+from brainscale.schema import place_noun
 
 # The explorer lists so many genes for a region by each score.
 _TOP_GENES = 10
@@ -80,7 +81,7 @@ def markers_chapter(subject: Subject) -> Chapter:
         heat_map = charts.contrasts() if charts.measure == CONTRAST else charts.specificity()
         if heat_map:
             blocks.append(heat_map)
-    left_out = tables.left_out_in_words(result)
+    left_out = tables.left_out_table(result).set_axis(["Gene", "Why"], axis=1)
     return Chapter(
         subject,
         "Marker genes",
@@ -310,7 +311,7 @@ def _explorer(
         "regions": regions,
         "genes": result["gene"].values,
         **_regions_of_genes(result, charts),
-        "leftOut": tables.left_out_in_words(result).values.tolist(),
+        "leftOut": tables.left_out_table(result).values.tolist(),
         "first": ranking[0] if len(ranking) else 0,
         "noun": place_noun(result.attrs),
         "followers": followers,

@@ -27,9 +27,10 @@ from brainscale.markers.report.shared_panel import (
     recall_table,
     without_lone_column,
 )
-from brainscale.report.chapter import Chapter, Subject, counted, data_sentence, joined, place_noun
+from brainscale.report.chapter import Chapter, Subject, counted, data_sentence, joined
 from brainscale.report.charts import Plate, score_text, table
 from brainscale.report.viewer.block import viewer_blocks
+from brainscale.schema import place_noun
 
 # A section gets a note if it is so many times as deep, or as shallow, as the training tissue.
 _NOTED_DEPTH = 2.0

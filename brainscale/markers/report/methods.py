@@ -20,7 +20,8 @@ from brainscale.markers.scoring.kernels.thresholds import (
 )
 from brainscale.markers.scoring.single_genes import MOST_MISSING
 from brainscale.markers.weighted.lasso_and_panel_fits import SHORTLIST
-from brainscale.report.chapter import counted, data_sentence, joined, place_noun
+from brainscale.report.chapter import counted, data_sentence, joined
+from brainscale.schema import place_noun
 
 REFERENCES = {
     "Grange and Mitra, 2012": "Grange P, Mitra PP (2012). Computational neuroanatomy and gene expression: "

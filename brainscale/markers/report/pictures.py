@@ -18,11 +18,10 @@ from scipy import sparse
 from brainscale import cluster
 from brainscale.atlas import Expression, Tissue
 from brainscale.atlas.expression.blocks import GeneBlock, GeneMatrix
-from brainscale.cluster import fused, shared
+from brainscale.cluster import fused, shared, tree_reduce
 from brainscale.markers.expression import filled, result_log_counts
 from brainscale.markers.measures import CONTRAST, FITTING
 from brainscale.markers.report.scores import best_columns
-from brainscale.markers.scoring.single_genes import tree_reduce
 from brainscale.markers.weighted.maps import result_places
 from brainscale.report.pictures import SHADES, Pictures
 from brainscale.report.planes import (

@@ -14,9 +14,9 @@ from brainscale.errors import listing
 from brainscale.markers.panel.accuracy import CHOICES, CLOSE_ENOUGH, shares
 from brainscale.markers.panel.classifier import has_classifier, panel_genes
 from brainscale.markers.panel.selection import ACCURACY, ENRICHED, FORCED, MARKER, VARIATION
-from brainscale.report.chapter import counted, joined, place_noun
+from brainscale.report.chapter import counted, joined
 from brainscale.report.charts import Block, Chart, Heat, Lines, Plate, Series, score_text, table
-from brainscale.schema import REGIONS_FROM_COUNTS
+from brainscale.schema import REGIONS_FROM_COUNTS, place_noun
 
 # A confusion matrix is legible up to the first number of classes, and with its shares up to the second.
 _MOST_DRAWN_CLASSES = 40

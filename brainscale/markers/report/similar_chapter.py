@@ -7,7 +7,7 @@ import xarray as xr
 from brainscale.atlas import Tissue, anatomy
 from brainscale.markers.report.methods import REFERENCES, tissue_sentences
 from brainscale.markers.report.pictures import PICTURES, has_pictures, project_sets
-from brainscale.markers.report.tables import left_out_in_words
+from brainscale.markers.report.tables import left_out_table
 from brainscale.report.chapter import Chapter, Subject, counted, joined
 from brainscale.report.charts import Block, View, score_text, table
 from brainscale.report.pictures import Pictures, describe_sheet
@@ -65,7 +65,7 @@ def similar_chapter(subject: Subject) -> Chapter:
         sentences[:0] = tissue_sentences(result, subject.options, result.sizes["place"])
     if "present" in result:
         blocks[-1:-1] = viewer_blocks(subject, featured=[query, *genes], opening=query, dot_plot=False)
-    left_out = left_out_in_words(result)
+    left_out = left_out_table(result).set_axis(["Gene", "Why"], axis=1)
     return Chapter(
         subject,
         "Similar genes",

@@ -10,8 +10,9 @@ import xarray as xr
 from brainscale.errors import listing
 from brainscale.markers.measures import CONTRAST
 from brainscale.markers.report.scores import at_columns, best_columns, best_genes, chance, contenders
-from brainscale.markers.scoring.single_genes import REASONS
-from brainscale.report.chapter import counted, with_noun
+from brainscale.markers.scoring.single_genes import status_reasons
+from brainscale.report.chapter import counted
+from brainscale.schema import place_noun
 
 # `gene_table` lists so many genes for each region and score.
 _TOP_GENES = 20
@@ -235,17 +236,11 @@ def left_out_table(result: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame({"gene": result["left_out_gene"].values, "reason": result["left_out_reason"].values})
 
 
-def left_out_in_words(result: xr.Dataset) -> pd.DataFrame:
-    """The same for a reader, to whom a place is a cell, a spot or a voxel."""
-    reasons = [with_noun(reason, result.attrs) for reason in result["left_out_reason"].values]
-    return pd.DataFrame({"Gene": result["left_out_gene"].values, "Why": reasons})
-
-
 def locally_left_out_table(result: xr.Dataset) -> pd.DataFrame:
     """Genes that fail the filters for one region, and are used for others."""
-    status = result["gene_status"].values
+    status, words = result["gene_status"].values, status_reasons(place_noun(result.attrs))
     region, gene = np.nonzero(status)
-    return _pairs(result, region, gene).assign(reason=[REASONS[code] for code in status[region, gene]])
+    return _pairs(result, region, gene).assign(reason=[words[code] for code in status[region, gene]])
 
 
 def region_notes(result: xr.Dataset) -> list[str]:

@@ -18,14 +18,14 @@ from scipy import sparse
 from brainscale import cluster
 from brainscale.atlas import LogCounts
 from brainscale.atlas.places import Strata, values_at
-from brainscale.cluster import fused, shared
+from brainscale.cluster import fused, shared, tree_reduce
 from brainscale.errors import BrainscaleError
 from brainscale.markers.regions import Background, Region, pieces
 from brainscale.markers.rivals import Rivalry, RivalSet
 from brainscale.markers.scoring.kernels.sparse_sums import group_moments
 from brainscale.markers.scoring.kernels.thresholds import LEAST_CHANGE
 from brainscale.markers.scoring.scored_genes import ScoredGenes
-from brainscale.markers.scoring.single_genes import BlockSums, FoldSizes, GeneScores, Scoring, tree_reduce
+from brainscale.markers.scoring.single_genes import BlockSums, FoldSizes, GeneScores, Scoring
 from brainscale.stats.contrast import COUNT, ratio
 
 # A scoring task takes at most so many pairs × genes. It makes a few dozen arrays of that size.
@@ -54,11 +54,12 @@ def score_counts(
     regions: Sequence[Region],
     backgrounds: Sequence[Background],
     rivalry: Rivalry,
+    noun: str,
 ) -> ScoredGenes:
     """Filter and score these rising `genes` of the atlas, on log-normalized counts.
 
     A gene may be unmeasured in whole sections. One that is unmeasured in only a part of a section is left
-    out.
+    out. `noun` is what a place is called.
     """
     missing, places = logs.summary.missing[:, genes], logs.where.sum(axis=0)[:, None]
     is_partial = ((missing > 0) & (missing < places)).any(axis=0)
@@ -94,7 +95,7 @@ def score_counts(
     scores, energy = cluster.compute(joined, energy, title="Scoring genes")
     energy = energy.reshape(-1, sizes.units).sum(axis=1)
     average = ratio(energy[: len(regions)], energy[sets:][sizes.background_of])
-    scored = ScoredGenes.of(genes, scores, average, sums)
+    scored = ScoredGenes.of(genes, scores, average, sums, noun)
     return replace(scored, left_out=scored.left_out | dict.fromkeys(partial.tolist(), _PARTLY_MEASURED))
 
 

@@ -16,21 +16,15 @@ from brainscale import cluster
 from brainscale.atlas import Expression, Tissue
 from brainscale.atlas.expression.blocks import GeneBlock, HeldBlock, StreamedBlock
 from brainscale.atlas.neighbours import Stencil
-from brainscale.cluster import shared
+from brainscale.cluster import shared, tree_reduce
 from brainscale.errors import BrainscaleError, listing
 from brainscale.markers.expression import STENCILS
 from brainscale.markers.regions import Background, Region
 from brainscale.markers.rivals import Rivalry, RivalSet
 from brainscale.markers.scoring.kernels.dense_sums import unit_moments, weighted_rows
 from brainscale.markers.scoring.scored_genes import ScoredGenes
-from brainscale.markers.scoring.single_genes import (
-    USED,
-    BlockSums,
-    FoldSizes,
-    GeneScores,
-    Scoring,
-    tree_reduce,
-)
+from brainscale.markers.scoring.single_genes import USED, BlockSums, FoldSizes, GeneScores, Scoring
+from brainscale.schema import place_noun
 from brainscale.stats.contrast import MOMENTS
 
 # Up to this size in all, workers keep the expression for the next pass, instead of reading it again.
@@ -116,7 +110,9 @@ def score_dense(
             "that step."
         )
     average = _average_reference(whole.profile, regions, backgrounds)
-    return ScoredGenes.of(genes, whole.scores, average, sums, blocks, whole.has_fillings)
+    return ScoredGenes.of(
+        genes, whole.scores, average, sums, place_noun(atlas.attrs), blocks, whole.has_fillings
+    )
 
 
 def _score_block(block: GeneBlock, plan: _BlockSettings) -> tuple[_BlockScores, GeneBlock, BlockSums]:

@@ -8,7 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from brainscale.errors import BrainscaleError
-from brainscale.markers.scoring.single_genes import PATCHY, REASONS, USED, GeneScores
+from brainscale.markers.scoring.single_genes import PATCHY, USED, GeneScores, status_reasons
 
 _NARROW = " If only a part was measured, as in sagittal experiments, try --hemisphere, --within or --against."
 
@@ -40,13 +40,17 @@ class ScoredGenes:
         scores: GeneScores,
         average_reference: np.ndarray,
         sums: list[Delayed],
+        noun: str,
         blocks: Sequence[Delayed] = (),
         has_fillings: bool = False,
     ) -> Self:
-        """From the scores of these genes of the atlas. It is an error if none of them is usable."""
-        kept = (scores.status == USED).any(axis=0)
+        """From the scores of these genes of the atlas. It is an error if none of them is usable.
+
+        `noun` is what a place is called, for the reasons why genes were left out.
+        """
+        kept, words = (scores.status == USED).any(axis=0), status_reasons(noun)
         left_out = {
-            int(genes[i]): ", or ".join(REASONS[code] for code in sorted(set(scores.status[:, i].tolist())))
+            int(genes[i]): ", or ".join(words[code] for code in sorted(set(scores.status[:, i].tolist())))
             for i in np.flatnonzero(~kept)
         }
         if not kept.any():

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import dask
 import numpy as np
-from dask.delayed import Delayed
 
 from brainscale.design.folds.places import FOLDS, by_folds
 from brainscale.markers.regions import Background, Region
@@ -25,11 +23,15 @@ MOST_MISSING = 0.2
 """A gene that is missing in a larger share of the background is left out, as too much would be filled in."""
 # The codes of `gene_status`: whether a gene is used for a region, or why it is not.
 USED, PATCHY, RARE, FILLED = range(4)
-REASONS = {
-    PATCHY: f"missing in over {MOST_MISSING:.0%} of the tissue",
-    RARE: f"non-zero in fewer than {FEWEST_POSITIVE} places",
-    FILLED: "mostly not measured in the region",
-}
+
+
+def status_reasons(noun: str) -> dict[int, str]:
+    """Why a gene is not used, for each code but `USED`. `noun` is what a place is called."""
+    return {
+        PATCHY: f"missing in over {MOST_MISSING:.0%} of the tissue",
+        RARE: f"non-zero in fewer than {FEWEST_POSITIVE} {noun}s",
+        FILLED: "mostly not measured in the region",
+    }
 
 
 class BlockSums(NamedTuple):
@@ -214,16 +216,3 @@ class Scoring:
             counted.max(axis=-1, initial=0),
         )
         return GeneScores(status, mean, variance, by_region, block.best_genes, block.best_markers), sums
-
-
-def tree_reduce(function: object, parts: Sequence[Delayed], width: int = 8) -> Delayed:
-    """Combine the parts in a tree, `width` at a time, so that no task holds them all.
-
-    `function` takes a list of parts and gives one.
-    """
-    level = list(parts)
-    while len(level) > 1:
-        level = [
-            dask.delayed(function)(level[first : first + width]) for first in range(0, len(level), width)
-        ]
-    return level[0]

@@ -16,11 +16,11 @@ from scipy import sparse
 
 from brainscale import cluster
 from brainscale.atlas import LogCounts
-from brainscale.cluster import fused, shared
+from brainscale.cluster import fused, shared, tree_reduce
 from brainscale.markers.genes import rules_among
 from brainscale.markers.scoring.kernels.sparse_sums import sparse_gram
 from brainscale.markers.scoring.scored_genes import ScoredGenes
-from brainscale.markers.scoring.single_genes import BlockSums, region_sums, tree_reduce
+from brainscale.markers.scoring.single_genes import BlockSums, region_sums
 from brainscale.markers.weighted.graph import RegionTasks
 from brainscale.markers.weighted.lasso_and_panel_fits import fit_from_grams, shortlist
 from brainscale.markers.weighted.problem import Candidates, Problem, sum_of

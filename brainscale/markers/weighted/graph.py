@@ -18,11 +18,10 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 from brainscale.atlas.expression.blocks import GeneMatrix, HeldBlock, StreamedBlock
-from brainscale.cluster import shared
+from brainscale.cluster import shared, tree_reduce
 from brainscale.cluster.memory import Estimate
 from brainscale.cluster.placement import RoundRobin
 from brainscale.markers.memory import eigen_bytes
-from brainscale.markers.scoring.single_genes import tree_reduce
 from brainscale.markers.weighted import eigenvector_fits, lasso_and_panel_fits
 from brainscale.markers.weighted.eigenvector_scores import eigen_results
 from brainscale.markers.weighted.kernels.whitening import MOST_CHEAP_GENES

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from brainscale.cluster import tree_reduce
 from brainscale.networks.kernels.map_statistics import region_statistics
 from brainscale.networks.mixture.kernels.mixture import mixture_shares
 from brainscale.networks.mixture.kernels.residuals import DepthTrend
 from brainscale.networks.mixture.leaves import leaf_counts, leaf_statistics, map_leaves
 from brainscale.networks.mixture.section import (
     FOR_MAPPING,
+    SUMS_AT_ONCE,
     PlaceCounts,
     Section,
     SectionPlaces,
     Sums,
-    added,
+    add_sums,
     in_row_order,
     pooling,
 )
@@ -53,10 +55,10 @@ def map_section(section: Section, model: Mapping[str, Any]) -> Sums:
     shares, leaf, of_leaves = section.hold(shares, leaf, of_leaves)
 
     pools, leaves = task(_error_pools, places, int(model["pool"])), len(model.get("leaf_weights", ()))
-    sums = added(
-        task,
-        [task(_run_sums, run, trend, shares, pools, model["genes"], leaf, leaves) for run in section.runs()],
-    )
+    by_run = [
+        task(_run_sums, run, trend, shares, pools, model["genes"], leaf, leaves) for run in section.runs()
+    ]
+    sums = tree_reduce(add_sums, by_run, SUMS_AT_ONCE, task)
     pure = (profiles / model["evening"]) @ model["axes"].T
     return task(
         _finished, sums, shares, pools, model["scales"], pure, task(_described, places, shares), of_leaves

@@ -11,16 +11,18 @@ import numpy as np
 from scipy import sparse
 
 from brainscale.atlas import log_normalized
+from brainscale.cluster import tree_reduce
 from brainscale.networks.mixture.kernels.residuals import DepthTrend, Residuals
 from brainscale.networks.mixture.section import (
     FOR_SHUFFLED_GENES,
     FOR_SHUFFLED_POSITIONS,
     NEIGHBOURS,
+    SUMS_AT_ONCE,
     PlaceCounts,
     Section,
     SectionPlaces,
     Sums,
-    added,
+    add_sums,
     index_among,
     pooling,
 )
@@ -54,7 +56,8 @@ def gene_sums(section: Section, spatial: bool) -> Sums:
                 _joined, [task(_residuals_among, run, trend, pools, genes) for run in section.runs()]
             )
             products.append(section.hold(*(task(_moran_products, around, pools, kind) for kind in _KINDS)))
-    sums = added(task, [task(_run_sums, run, trend, spatial) for run in section.runs()])
+    by_run = [task(_run_sums, run, trend, spatial) for run in section.runs()]
+    sums = tree_reduce(add_sums, by_run, SUMS_AT_ONCE, task)
     return task(_finished_gene_sums, sums, trend, products)
 
 
@@ -136,10 +139,10 @@ def sampled_scores(
         _sampled_pools(section, max(sizes)),
         section.runs(),
     )
-    pooled = [
-        added(task, [task(_pooled_scores, run, trend, pools, kind, *patterns, sizes) for run in runs])
-        for kind, patterns in enumerate(zip(genes, loadings, strict=True))
-    ]
+    pooled = []
+    for kind, patterns in enumerate(zip(genes, loadings, strict=True)):
+        by_run = [task(_pooled_scores, run, trend, pools, kind, *patterns, sizes) for run in runs]
+        pooled.append(tree_reduce(add_sums, by_run, SUMS_AT_ONCE, task))
     return task(_finished_scores, trend, genes[0], loadings[0], *pooled)
 
 

@@ -21,8 +21,8 @@ NEIGHBOURS = 6
 _FOR_SAMPLE, FOR_SHUFFLED_POSITIONS, FOR_SHUFFLED_GENES, FOR_MAPPING, FOR_LEAVES = range(5)
 LEAST_DEPTH = 0.1
 """A place is normalized as if it had this share of the usual depth at least, lest few counts be outliers."""
-# Sums are added in a tree, this many at a time.
-_SUMS_AT_ONCE = 4
+SUMS_AT_ONCE = 4
+"""Sums are added in a tree, this many at a time."""
 
 Sums = Mapping[str, Any]
 
@@ -182,16 +182,10 @@ def pooling(rows: np.ndarray, pools: np.ndarray) -> sparse.csr_array:
     return weights
 
 
-def _add(parts: Sequence[Sums]) -> Sums:
+def add_sums(parts: Sequence[Sums]) -> Sums:
+    """The sum of some `Sums`, key by key."""
     first, *others = parts
     return {name: sum((other[name] for other in others), first[name]) for name in first}
-
-
-def added(task: Callable[..., Any], parts: Sequence[Any], add: Callable[..., Sums] = _add) -> Any:
-    """The sum of some `Sums`, key by key, by a tree of tasks."""
-    while len(parts) > 1:
-        parts = [task(add, parts[at : at + _SUMS_AT_ONCE]) for at in range(0, len(parts), _SUMS_AT_ONCE)]
-    return parts[0]
 
 
 def in_row_order(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

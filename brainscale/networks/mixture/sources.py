@@ -16,17 +16,18 @@ from dask.delayed import Delayed
 from dask.utils import funcname
 
 from brainscale.blas_threads import one_blas_thread
-from brainscale.cluster import capacity, compute, fused, persist, shared
+from brainscale.cluster import capacity, compute, fused, persist, shared, tree_reduce
 from brainscale.cluster.memory import Estimate, free_bytes
 from brainscale.networks.mixture.groups import SectionGroup, SectionPlan
 from brainscale.networks.mixture.kernels.residuals import DepthTrend
 from brainscale.networks.mixture.section import (
     NEIGHBOURS,
+    SUMS_AT_ONCE,
     HeldSection,
     PlaceCounts,
     SectionPlaces,
     Sums,
-    added,
+    add_sums,
 )
 
 SAMPLED_PLACES = 20_000
@@ -85,7 +86,7 @@ class StreamedSections:
         return self._computed(*self._training_tasks(function, args))
 
     def summed(self, function: Pass, *args: Any) -> Sums:
-        total = added(in_task, self._training_tasks(function, args), sum_over_sections)
+        total = tree_reduce(sum_over_sections, self._training_tasks(function, args), SUMS_AT_ONCE, in_task)
         return sum_over_sections(self._computed(total))
 
     def tasks(
@@ -136,7 +137,8 @@ class SpreadSection:
         of_places = _of_places(group, plan)
         self.gene_blocks = _gene_blocks(plan, of_places[2])
         runs = self.runs()
-        sums = added(in_task, [in_task(PlaceCounts.depth_sums, run, len(plan.voxel)) for run in runs])
+        by_run = [in_task(PlaceCounts.depth_sums, run, len(plan.voxel)) for run in runs]
+        sums = tree_reduce(add_sums, by_run, SUMS_AT_ONCE, in_task)
         self.places, self.trend, *self._kept = persist(
             in_task(SectionPlaces.of, *of_places), in_task(DepthTrend.of, sums), *(runs if is_kept else ())
         )

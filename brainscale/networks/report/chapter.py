@@ -31,8 +31,9 @@ from brainscale.networks.verdicts import (
     passing,
     verdicts,
 )
-from brainscale.report.chapter import Chapter, Subject, counted, place_noun
+from brainscale.report.chapter import Chapter, Subject, counted
 from brainscale.report.charts import Block, Heat, Lines, Plate, Series, table
+from brainscale.schema import place_noun
 
 # The page lists this many pairs of a network and a gene at most, to keep the file small.
 _MOST_MEMBERS = 1_500_000

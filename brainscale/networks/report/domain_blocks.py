@@ -10,9 +10,10 @@ import xarray as xr
 from brainscale.networks.report.domain_tables import domain_table, tree_table
 from brainscale.networks.report.methods import uses_positions
 from brainscale.networks.variables import has_domains, is_projected
-from brainscale.report.chapter import counted, place_noun, span
+from brainscale.report.chapter import counted, span
 from brainscale.report.charts import Block, View, table
 from brainscale.report.colours import group_colours
+from brainscale.schema import place_noun
 
 # The genes that stand beside a leaf of the tree, and the most leaves that can still be read.
 _GENES_OF_LEAF = 4

@@ -12,15 +12,16 @@ import xarray as xr
 from brainscale.atlas import Ontology
 from brainscale.cluster import compute, shared
 from brainscale.networks.report.pictures import brain_wide_pictures, drawn_places, slice_pictures
-from brainscale.networks.report.wording import VERDICT_MEANINGS, gene_status_words, verdict_words
+from brainscale.networks.report.wording import gene_status_words, verdict_meanings, verdict_words
 from brainscale.networks.variables import is_mixture, is_shared, section_of_networks, slice_names, slice_noun
 from brainscale.networks.verdicts import LEAST_STABILITY
-from brainscale.report.chapter import Subject, place_noun, with_noun
+from brainscale.report.chapter import Subject
 from brainscale.report.charts import View
 from brainscale.report.payload import Packed
 from brainscale.report.pictures import Pictures, describe_sheet
 from brainscale.report.planes import large_regions
 from brainscale.report.viewer.scene import drawable_places
+from brainscale.schema import place_noun
 
 # The pictures of all networks have about this many cells together, which bounds the size of the page.
 _MOST_CELLS = 12 * 10**6
@@ -63,8 +64,7 @@ def explorer(
         },
         "statuses": gene_status_words(result),
         "meanings": {
-            verdict_words(verdict): with_noun(meaning, result.attrs)
-            for verdict, meaning in VERDICT_MEANINGS.items()
+            verdict_words(verdict): meaning for verdict, meaning in verdict_meanings(result).items()
         },
         "leastStability": LEAST_STABILITY,
         "regionNames": [

@@ -13,11 +13,12 @@ from brainscale.networks.report.domain_tables import domain_gene_table, domain_t
 from brainscale.networks.report.pictures import drawn_places
 from brainscale.networks.variables import has_domains, is_mixture, section_of_networks
 from brainscale.networks.verdicts import passing
-from brainscale.report.chapter import Subject, place_noun
+from brainscale.report.chapter import Subject
 from brainscale.report.charts import Block
 from brainscale.report.viewer.block import viewer_blocks
 from brainscale.report.viewer.genes import in_turns
 from brainscale.report.viewer.layers import GroupLayer, Layer, ValueLayer, at_places
+from brainscale.schema import place_noun
 
 # The genes beside a domain in the key, and those of each network that the viewer features.
 _GENES_IN_KEY, _FEATURED_GENES = 3, 10

@@ -6,7 +6,8 @@ import xarray as xr
 from brainscale.networks import verdicts
 from brainscale.networks.exclusions import MOST_MISSING
 from brainscale.networks.variables import has_domains, is_mixture, is_projected, is_shared, slice_noun
-from brainscale.report.chapter import data_sentence, place_noun, span
+from brainscale.report.chapter import data_sentence, span
+from brainscale.schema import place_noun
 
 REFERENCES = {
     "Li et al., 2017": "Li Y, Chen H, et al. (2017). Discover mouse gene coexpression landscapes using "

@@ -14,11 +14,12 @@ from brainscale.networks.mixture.kernels.model_selection import MOST_NETWORKS
 from brainscale.networks.report.domain_blocks import domain_notes
 from brainscale.networks.report.methods import uses_positions
 from brainscale.networks.report.tables import slice_problems
-from brainscale.networks.report.wording import VERDICT_MEANINGS, gene_status_words
+from brainscale.networks.report.wording import gene_status_words, verdict_meanings
 from brainscale.networks.twins import near_twins
 from brainscale.networks.variables import is_mixture, is_projected, is_shared, slice_noun
 from brainscale.networks.verdicts import CHANCE, PASS, has_verdicts, passing, verdicts
-from brainscale.report.chapter import counted, place_noun, with_noun
+from brainscale.report.chapter import counted
+from brainscale.schema import place_noun
 
 # If the average gene is in more than this share of the networks, their lists of genes are nearly the same.
 _DENSE = 0.75
@@ -47,10 +48,9 @@ def _verdict_notes(result: xr.Dataset) -> list[str]:
     wide = is_shared(result)
     names, verdict = result["brain_network" if wide else "network"].values, verdicts(result, brain_wide=wide)
     notes = []
-    for reason, meaning in VERDICT_MEANINGS.items():
+    for reason, meaning in verdict_meanings(result).items():
         failed = names[verdict == reason]
         if len(failed):
-            meaning = with_noun(meaning, result.attrs)
             notes.append(
                 f"Not a finding, since {meaning}: {counted(len(failed), 'network')} ({listing(failed, 5)})."
             )

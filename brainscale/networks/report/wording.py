@@ -5,17 +5,21 @@ import xarray as xr
 from brainscale.networks import verdicts
 from brainscale.networks.exclusions import gene_statuses
 from brainscale.networks.variables import slice_noun
-from brainscale.report.chapter import place_noun
+from brainscale.schema import place_noun
 
-VERDICT_MEANINGS = {
-    verdicts.CHANCE: "the same run finds about as much once the data is shuffled",
-    verdicts.SPECK: f"one place holds over {verdicts.MOST_PEAK_SHARE:.0%} of it",
-    verdicts.DEPTH: "it follows each place's total signal, and its genes take hardly a larger share of that",
-    verdicts.UNSTABLE: "other random starts do not find it",
-    verdicts.NO_GENES: "no gene is clearly higher in it",
-    verdicts.ABSENT: "too few places show its genes",
-}
-"""Each completes "Not a finding, since ..."."""
+
+def verdict_meanings(result: xr.Dataset) -> dict[str, str]:
+    """For each verdict that fails a network, the words that complete "Not a finding, since ..."."""
+    noun = place_noun(result.attrs)
+    return {
+        verdicts.CHANCE: "the same run finds about as much once the data is shuffled",
+        verdicts.SPECK: f"one {noun} holds over {verdicts.MOST_PEAK_SHARE:.0%} of it",
+        verdicts.DEPTH: f"it follows each {noun}'s total signal, and its genes take hardly a larger share "
+        "of that",
+        verdicts.UNSTABLE: "other random starts do not find it",
+        verdicts.NO_GENES: "no gene is clearly higher in it",
+        verdicts.ABSENT: f"too few {noun}s show its genes",
+    }
 
 
 def verdict_words(verdict: str) -> str:

@@ -23,7 +23,7 @@ from upath import UPath
 
 from brainscale import store
 from brainscale.atlas.expression.tiles import RowReader, as_rows
-from brainscale.cluster import capacity, compute, current_client, is_in_this_thread
+from brainscale.cluster import capacity, compact_indices, compute, current_client, cut, is_in_this_thread
 from brainscale.cluster.memory import free_bytes
 from brainscale.errors import require
 from brainscale.readers.anndata.places import (
@@ -32,7 +32,6 @@ from brainscale.readers.anndata.places import (
     names_and_columns,
     refuse_infinite,
 )
-from brainscale.readers.blocks import cut
 from brainscale.readers.files import MIB, BadFile, Source, check_size, damaged, named_path
 from brainscale.readers.hdf5_files import ANNOTATIONS_AHEAD, download_if_small, read_range
 from brainscale.readers.options import ImportOptions
@@ -165,7 +164,7 @@ class _StoredNames(PlaceNames):
 
     def reader(self, rows: Rows) -> Callable[[], pa.Array]:
         if "texts" not in vars(self) and (not len(rows) or np.ptp(rows) < _SCATTERED_NAMES * len(rows)):
-            return partial(_read_names, self._path, self._key, _brief(rows))
+            return partial(_read_names, self._path, self._key, compact_indices(rows))
         return super().reader(rows)
 
 
@@ -178,11 +177,6 @@ def _read_names(path: UPath, key: str, rows: Rows | range) -> pa.Array:
 
 def _texts(stored: NDArray[Any]) -> pa.Array:
     return pa.array(stored.astype(object), pa.string())
-
-
-def _brief(rows: Rows) -> Rows | range:
-    """Consecutive rows as a range, which takes no room in a graph."""
-    return range(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
 def _in_full(rows: Rows | range) -> Rows:
@@ -250,7 +244,7 @@ class StoredAnnDataValues:
         return _rows_per_pass(self.shape[0], self.entries) if is_scattered else self.band
 
     def reader(self, rows: Rows, columns: Rows) -> RowReader:
-        return partial(self._read, _brief(rows), None if len(columns) == self.shape[1] else columns)
+        return partial(self._read, compact_indices(rows), None if len(columns) == self.shape[1] else columns)
 
     def totals(self, counted: NDArray[np.bool_]) -> NDArray[np.float64]:
         runs = cut(self._line_count, max(1, _VALUES_PER_TOTAL // self._line_length))

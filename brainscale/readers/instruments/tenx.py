@@ -23,10 +23,9 @@ from upath import UPath
 
 from brainscale import store
 from brainscale.atlas.expression.tiles import RowReader, as_rows
-from brainscale.cluster import compute
+from brainscale.cluster import compute, cut
 from brainscale.errors import BrainscaleError, listing, require
 from brainscale.readers.anndata.places import VALUES_SAMPLED, refuse_infinite
-from brainscale.readers.blocks import cut
 from brainscale.readers.files import MIB, check_size, damaged, opened, read_text
 from brainscale.readers.genes.identification import Gene
 from brainscale.readers.hdf5_files import read_range

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from brainscale.atlas.expression.tiles import RowReader, as_rows
+from brainscale.cluster import cut
 from brainscale.conventions import CONTROL_COUNTS, XENIUM_CONTROL_COUNTS
 from brainscale.errors import BrainscaleError
-from brainscale.readers.blocks import cut
 from brainscale.readers.options import ImportOptions
 from brainscale.readers.places.source import ImportSelection, PlaceSource, specimen_column
 from brainscale.readers.places.values import PlaceValues, Rows

@@ -21,9 +21,9 @@ from upath import UPath
 from brainscale import store
 from brainscale.atlas.expression.tiles import RowReader, spread, tile_chunks, tiled_expression
 from brainscale.atlas.storage import stage_atlas, stage_template
-from brainscale.cluster import capacity, compute
+from brainscale.cluster import capacity, compute, cut
 from brainscale.cluster.memory import free_bytes
-from brainscale.readers.blocks import cut, job_tasks
+from brainscale.readers.blocks import job_tasks
 from brainscale.readers.places.values import Rows
 from brainscale.schema import ATLAS, declare
 from brainscale.store.tiles import Tiles

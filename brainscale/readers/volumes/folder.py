@@ -17,10 +17,10 @@ from pydantic import TypeAdapter
 from upath import UPath
 
 from brainscale.atlas import Ontology
-from brainscale.cluster import compute
+from brainscale.cluster import compute, cut
 from brainscale.errors import BrainscaleError, listing, redact
 from brainscale.readers.annotation import labelled, require_known_ids
-from brainscale.readers.blocks import PendingAtlas, cut
+from brainscale.readers.blocks import PendingAtlas
 from brainscale.readers.files import BadFile, Source, named_path
 from brainscale.readers.genes.identification import GeneTable, choose_genes, genes_from_names
 from brainscale.readers.options import ImportOptions

@@ -19,13 +19,14 @@ from brainscale.atlas import Counts, Tissue
 from brainscale.cluster import compute
 from brainscale.errors import listing
 from brainscale.report import colours
-from brainscale.report.chapter import Subject, counted, place_noun
+from brainscale.report.chapter import Subject, counted
 from brainscale.report.charts import Block, Plate, View
 from brainscale.report.payload import Packed
 from brainscale.report.pictures import SHADES
 from brainscale.report.viewer import genes
 from brainscale.report.viewer.layers import REGION, ColourScale, GroupLayer, Layer, anatomy_layers
 from brainscale.report.viewer.scene import Scene, SceneGeometry, drawable_places
+from brainscale.schema import place_noun
 
 # With more places than this, panning would no longer be smooth.
 MOST_PLACES = 600_000

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
-from brainscale.readers.blocks import cut
+from brainscale.cluster import cut
 from brainscale.report.chapter import counted
 from brainscale.results.kinds import Kind
 from brainscale.results.writing import LongTable, Saving

@@ -17,8 +17,7 @@ import pandas as pd
 import xarray as xr
 from PIL import Image
 
-from brainscale.cluster import compute
-from brainscale.readers.blocks import cut
+from brainscale.cluster import compute, cut
 from brainscale.report.chapter import Subject, counted, joined
 from brainscale.report.charts import Block, View, round_length
 from brainscale.report.payload import Packed

@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from brainscale.association.compare.sides import SIDES
-from brainscale.report.chapter import counted, place_noun
+from brainscale.report.chapter import counted
 from brainscale.report.charts import View
 from brainscale.report.pictures import Pictures, describe_sheet
 from brainscale.report.planes import Sheet, whole_sheet
+from brainscale.schema import place_noun
 
 # The most labels of one side that get a picture, which bounds the size of the page.
 MOST_PICTURES = 150
