@@ -16,7 +16,7 @@ from brainscale.atlas import AtlasLike, Expression, Tissue, as_atlas
 from brainscale.cluster import shared
 from brainscale.cluster.memory import free_bytes
 from brainscale.cluster.placement import RoundRobin
-from brainscale.design.folds.places import FOLDS
+from brainscale.design.folds.places import FOLDS, SIDES, partition_by_side
 from brainscale.design.whole_animals import refuse_property_of_animals
 from brainscale.errors import BrainscaleError, listing
 from brainscale.markers.genes import (
@@ -39,6 +39,7 @@ from brainscale.markers.scoring.experiment_agreement import filter_by_agreement
 from brainscale.markers.scoring.gene_pairs import find_pairs
 from brainscale.markers.scoring.scored_genes import ScoredGenes
 from brainscale.markers.scoring.verdicts import GeneVerdicts
+from brainscale.markers.sides import side_notes, why_sides_prove_nothing, with_sides_joined
 from brainscale.markers.weighted import graph
 from brainscale.markers.weighted.count_shortlists import plan_counts, shortlisted
 from brainscale.markers.weighted.kernels.greedy_panels import PanelRules
@@ -87,7 +88,8 @@ def find_markers(
     """Score every gene in every region, fit weighted sets to each, and try them all on held-out data.
 
     A marker is higher in its region than in each rival: every other label or, in an ontology, each sibling.
-    A region that has none may get a pair of genes instead.
+    A region that has none may get a pair of genes instead. In a table with a row for each side of each
+    region, the two rows are one region.
 
     With E the place × gene matrix over the tissue Ω, and χ the region's unit-norm indicator:
 
@@ -114,6 +116,7 @@ def find_markers(
     """
     atlas = annotate(atlas, annotation, ontology, label_column=label_column)
     settings = MarkerOptions.of(locals())
+    atlas = with_sides_joined(atlas, settings)
     tissue = Tissue.of(atlas, settings.hemisphere, settings.midline)
     refuse_property_of_animals(atlas, atlas["region_id"].values, tissue.mask, "The label of the regions")
     finder = RegionFinder(atlas, tissue)
@@ -136,10 +139,16 @@ def find_markers(
         update={"measure": settled_measure, "eigen": settings.eigen and settled_measure != CONTRAST}
     )
     is_sparse = counts is not None and settled_measure == CONTRAST
-    if settings.cross_validate or (settings.eigen and settings.ridge == "auto"):
+    sides = partition_by_side(atlas, tissue, settings.hold_out)
+    if sides and (fault := why_sides_prove_nothing(atlas, tissue, sides)):
+        # As one unit, the rows are scored, and no marker is offered.
+        backgrounds = [replace(each, partition=replace(each.partition, name=SIDES)) for each in backgrounds]
+        notes.append(fault)
+    elif sides or settings.cross_validate or (settings.eigen and settings.ridge == "auto"):
         backgrounds = with_partitions(
             atlas, tissue, chosen, backgrounds, settings.hold_out, per_region=is_sparse
         )
+        notes += side_notes(sides, len(columns)) if sides else []
     if settings.shared_panel:
         classes = place_classes(atlas, tissue, chosen, settings.shared_column)
     correlation, disagreeing = None, dict[int, str]()

@@ -25,7 +25,7 @@ from brainscale.markers.report.similar_chapter import similar_chapter, with_gene
 from brainscale.markers.similar import analysis as similar
 from brainscale.markers.upgrade import upgrade_labels, upgrade_markers
 from brainscale.markers.weighted.maps import SETS, marker_maps
-from brainscale.report.chapter import counted, reason_notes
+from brainscale.report.chapter import counted, counted_genes, reason_notes
 from brainscale.results.cell_groups import write_cell_groups
 from brainscale.results.kinds import TERMINAL_ROWS, Kind
 from brainscale.results.writing import Saving
@@ -56,7 +56,7 @@ def _summary(result: xr.Dataset) -> tuple[str, pd.DataFrame]:
     if len(shown) > TERMINAL_ROWS:  # It will be cut short, so the best markers come first, and then pairs.
         keys = [-table["best_contrast"], shown["best_gene"] == "-", table["best_gene"] == ""]
         shown = shown.iloc[np.lexsort(keys)]
-    genes, scope = tables.counted_genes(result["symbol"].values), scope_text(options)
+    genes, scope = counted_genes(result["symbol"].values), scope_text(options)
     sentences = [
         f"Markers of {counted(len(table), 'region')} among {genes}{scope}.",
         "Contrast is 0 at chance.",
@@ -92,9 +92,7 @@ def _gene_notes(result: xr.Dataset) -> list[str]:
 def _notes(result: xr.Dataset) -> list[str]:
     notes = [*_gene_notes(result), *tables.region_notes(result), *shared_notes(result)]
     if len(local := result["symbol"].values[result["gene_status"].values.any(axis=0)]):
-        notes.append(
-            f"Left out for some regions, as too patchy or rare there: {tables.counted_genes(local)}."
-        )
+        notes.append(f"Left out for some regions, as too patchy or rare there: {counted_genes(local)}.")
     return notes
 
 

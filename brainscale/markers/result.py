@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from brainscale.atlas import Tissue, anatomy
+from brainscale.design.folds.places import SIDES
 from brainscale.markers.options import MarkerOptions
 from brainscale.markers.regions import Background, Region, pieces
 from brainscale.markers.scoring.scored_genes import ScoredGenes
@@ -32,6 +33,13 @@ _BY_REGION = [
     if variable.dims[:1] == ("region",)
     and name.startswith(("eigen", "ridge", "lasso", "lambda", "path", "panel", "subs"))
 ]
+
+
+def _why_untested(units: str, is_most_of_the_tissue: bool) -> str:
+    if units == SIDES:
+        return "no second side can check the first"
+    part = "the tissue outside the region" if is_most_of_the_tissue else "the region"
+    return f"{part} is too small to split into {units}"
 
 
 class ResultBuilder:
@@ -134,9 +142,8 @@ class ResultBuilder:
             tried = f" on held-out {held_out[region]}" if is_validated else ""
             if is_validated and not can_test[region]:
                 is_most = 2 * values["voxels"][region] > values["tissue_voxels"][region]
-                part = "the tissue outside the region" if is_most else "the region"
-                cause = f"{part} is too small to split into {held_out[region]}"
-                self.note([region], f"No held-out scores, so no marker is offered: {cause}.")
+                cause = _why_untested(held_out[region], is_most)
+                self.note([region], f"Not tested, so no marker is offered: {cause}.")
                 continue
             if not has_gene[region]:
                 self.note([region], f"No marker: no gene is clearly higher than in the rest{tried}.")
@@ -149,12 +156,13 @@ class ResultBuilder:
                     "genes is offered too.",
                 )
             if not has_marker[region]:
-                ending = (
-                    "so a pair of genes is offered" if has_pair else "and no second gene makes up for that"
-                )
-                self.note(
-                    [region], f"No single marker: no gene is clearly above every rival region, {ending}."
-                )
+                if held_out[region] == SIDES:  # Two rows are too few to choose a second gene.
+                    ending = " on both sides"
+                elif has_pair:
+                    ending = ", so a pair of genes is offered"
+                else:
+                    ending = ", and no second gene makes up for that"
+                self.note([region], f"No single marker: no gene is clearly above every rival region{ending}.")
             if self._options.panel_size and not values["panel_marks"][region]:
                 self.note([region], f"The panel marks nothing: it does not beat chance{tried}.")
 

@@ -15,6 +15,7 @@ from brainscale.markers.measures import CONTRAST, measure_for
 from brainscale.markers.options import LabelStep, MarkerOptions, MarkersStep, SimilarStep, TissueOptions
 from brainscale.markers.panel.labelling import check_layout, label_places, open_panel, panel_columns
 from brainscale.markers.regions import RegionFinder, choose_regions
+from brainscale.markers.sides import with_sides_joined
 from brainscale.markers.similar.analysis import similar_genes
 from brainscale.readers.annotation import read_mask
 from brainscale.readers.genes.lists import read_gene_list
@@ -37,6 +38,7 @@ class Markers(AtlasAnalysis[MarkersStep]):
             choose_genes(atlas, self.read("genes"))
             panel_rules(atlas, step)
         if self.knows("regions") and (step.regions or step.against):
+            atlas = with_sides_joined(atlas, step)
             tissue = Tissue.of(atlas, step.hemisphere, step.midline)
             choose_regions(RegionFinder(atlas, tissue), step.model_copy(update={"within": None}), {})
 

@@ -184,6 +184,7 @@ def _refuse_misplaced_options(kind: str, files: Mapping[str, Source | None], opt
 def _possible_labels(places: PlaceSource, options: ImportOptions) -> list[str]:
     """The columns of text that divide the places, but for those of whole animals, which `markers` refuses."""
     animals = specimen_column(places, options.specimen_column)
+    has_several = animals is not None and places.columns[animals].nunique() > 1
     return [
         name
         for name, column in places.columns.items()
@@ -191,6 +192,7 @@ def _possible_labels(places: PlaceSource, options: ImportOptions) -> list[str]:
         and name != animals
         and column_key(str(name)) not in WHOLE_ANIMAL_CONDITIONS
         and column.nunique() > 1
+        and not (has_several and column.groupby(places.columns[animals], observed=True).nunique().max() == 1)
     ]
 
 

@@ -177,6 +177,22 @@ def counted(count: Any, noun: str, plural: str = "") -> str:
     return f"{int(count):,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def counted_genes(symbols: Iterable[str]) -> str:
+    """How many genes the columns with these symbols hold: "5 genes", or "4 genes in 5 experiments"."""
+    columns = list(symbols)
+    genes = len(set(columns))
+    return counted(genes, "gene") + (f" in {len(columns):,} experiments" if genes < len(columns) else "")
+
+
+def counted_places(places: Any, sections: int, attrs: Mapping[Any, Any]) -> str:
+    """How many places an atlas has, and in how many sections: "1,200 spots in 3 sections"."""
+    text = counted(places, place_noun(attrs))
+    if attrs["layout"] == "table":
+        # What is stored as a section may be a library of dissociated cells.
+        return text + (f" from {sections:,} sections or libraries" if sections > 1 else "")
+    return f"{text} in {counted(sections, 'slice' if attrs['layout'] == 'grid' else 'section')}"
+
+
 def span(counts: Any) -> str:
     """The range of some counts: "3 to 8", or "8" if all are equal."""
     least, most = min(counts), max(counts)

@@ -181,4 +181,4 @@ def test_the_rows_of_a_table_are_called_what_they_are(first, noun, tmp_path):
     rows = [f"{name},{number + 1},{9 - number}" for number, name in enumerate("abcdef")]
     (tmp_path / "table.csv").write_text("\n".join([f"{first},Gad1,Pvalb", *rows]))
     brainscale.save_report(tmp_path / "report.html", brainscale.read_atlas(tmp_path / "table.csv"))
-    assert f"2 genes in 6 {noun}s" in words((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert f"2 genes, 6 {noun}s" in words((tmp_path / "report.html").read_text(encoding="utf-8"))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from brainscale.atlas import anatomy
-from brainscale.report.chapter import Chapter, Subject, counted, data_sentence
+from brainscale.report.chapter import Chapter, Subject, counted, counted_genes, counted_places, data_sentence
 from brainscale.report.charts import table
 from brainscale.report.viewer.block import viewer_blocks
 from brainscale.schema import place_noun
@@ -15,10 +15,8 @@ def atlas_chapter(subject: Subject) -> Chapter:
     atlas, attrs = subject.result, subject.result.attrs
     places = atlas[["present", "region_id"]].compute(scheduler="threads")
     ids = places["region_id"].values
-    scope = (
-        f"{counted(atlas.sizes['gene'], 'gene')} in {counted(places['present'].sum(), place_noun(attrs))} "
-        f"and {counted(atlas.sizes['slice'], 'slice' if attrs['layout'] == 'grid' else 'section')}"
-    )
+    extent = counted_places(places["present"].sum(), atlas.sizes["slice"], attrs)
+    scope = f"{counted_genes(atlas['symbol'].values)}, {extent}"
     labels = counted(len(np.unique(ids[ids != 0])), "region")
     annotation = f"{labels} label {counted(np.count_nonzero(ids), place_noun(attrs))}."
     left_out = pd.DataFrame({"Why": list(attrs.get("left_out", {}).values())})

@@ -17,7 +17,7 @@ from brainscale.atlas_steps.report.count_tables import (
     standing_out,
 )
 from brainscale.report.budget import page_within_budget
-from brainscale.report.chapter import Chapter, Subject, counted, data_sentence
+from brainscale.report.chapter import Chapter, Subject, counted_places, data_sentence
 from brainscale.report.charts import Block, Dots, Lines, Plate, Series, table
 from brainscale.report.viewer.block import viewer_blocks
 from brainscale.report.viewer.layers import GroupLayer, Layer, ValueLayer, at_places
@@ -53,7 +53,7 @@ def count_report(subject: Subject, notes: Sequence[str]) -> str:
 
 
 def _chapter(subject: Subject, notes: Sequence[str]) -> Chapter:
-    quality, noun = subject.result, place_noun(subject.result.attrs)
+    quality = subject.result
     blocks: list[Block] = [
         *_tissue_blocks(subject),
         *_patches(quality),
@@ -64,7 +64,7 @@ def _chapter(subject: Subject, notes: Sequence[str]) -> Chapter:
     return Chapter(
         subject,
         "Quality",
-        f"{counted(quality['present'].sum(), noun)} in {counted(quality.sizes['slice'], 'section')}",
+        counted_places(quality["present"].sum(), quality.sizes["slice"], quality.attrs),
         [*standing_out(quality), *facts],
         blocks,
         notes,

@@ -8,7 +8,7 @@ from brainscale.atlas import Ontology
 from brainscale.atlas.tissue import has_parcels
 from brainscale.errors import listing
 from brainscale.readers.annotation import unnamed_regions_note
-from brainscale.report.chapter import counted, normalization_clause
+from brainscale.report.chapter import counted, counted_places, normalization_clause
 from brainscale.schema import place_noun
 from brainscale.steps import Findings
 
@@ -66,12 +66,5 @@ def _places(atlas: xr.Dataset) -> str:
     if attrs["layout"] == "grid":
         shape, size = (" x ".join(f"{n:g}" for n in attrs[name]) for name in ("grid_shape", "voxel_mm"))
         return f"{shape} voxels of {size} mm (front-back, top-bottom, left-right)"
-    places = counted(atlas["present"].sum(), place_noun(attrs))
-    if has_parcels(atlas):
-        return places
-    if attrs["layout"] == "table":
-        # What is stored as a section may be a library of dissociated cells.
-        return f"{places} without positions" + (
-            f", from {slices:,} sections or libraries" if slices > 1 else ""
-        )
-    return f"{places} in {counted(slices, 'section')}"
+    places = counted_places(atlas["present"].sum(), slices, attrs)
+    return f"{places}, without positions" if attrs["layout"] == "table" and not has_parcels(atlas) else places

@@ -17,6 +17,7 @@ import xarray as xr
 
 from brainscale.atlas import Tissue, column_names, place_column, specimens
 from brainscale.atlas.columns import find_column
+from brainscale.atlas.hemispheres import LEFT, RIGHT, side_column, sides_of_rows
 from brainscale.atlas.places import places_by_label
 from brainscale.errors import BrainscaleError
 
@@ -24,6 +25,7 @@ FOLDS = 5
 """Each training set keeps four fifths of the units, and a model is fitted only five more times."""
 # The names of the units, as results store them.
 ANIMALS, SECTIONS, PAIRS, BLOCKS, ROWS = "animals", "sections", "pairs of sections", "spatial blocks", "rows"
+SIDES = "sides"
 # Sums are kept for each unit. A column with more values is likely an id of the places.
 _MOST_UNITS = 1000
 # If one fold has more of a region than this, too little is left to train on when it is held out.
@@ -48,6 +50,11 @@ class Partition:
     def units(self) -> int:
         """The number of units."""
         return int(self.unit.max()) + 1
+
+    @property
+    def is_by_side(self) -> bool:
+        """Whether it is that of `partition_by_side`, in which a region has one row in each of two units."""
+        return self.name == SIDES and self.units > 1
 
     @cached_property
     def fold(self) -> np.ndarray:
@@ -123,8 +130,12 @@ def possible_partitions(
     `hold_out` is a column of the places, "sections" or "blocks". Without it, a volume is divided into pairs
     of neighbouring sections, or into blocks if it has too few. Other atlases are divided by animal, then by
     section, then into blocks or, without positions, rows. With `cut_small_regions`, a region of spots that
-    lies mostly in one fold of blocks is cut up, so that it can be tested too.
+    lies mostly in one fold of blocks is cut up, so that it can be tested too. A table with a row for each
+    side of each region is divided by side.
     """
+    if by_side := partition_by_side(atlas, tissue, hold_out):
+        yield by_side
+        return
     where = tissue.mask
     sizes = np.count_nonzero(where, axis=0)
     section = np.repeat(np.arange(np.count_nonzero(sizes), dtype=np.int32), sizes[sizes > 0])
@@ -159,6 +170,24 @@ def possible_partitions(
             # Compared within sections, so that a difference between two of them is no marker.
             yield Partition(BLOCKS, section * FOLDS + block)
     yield Partition(BLOCKS, block)
+
+
+def partition_by_side(atlas: xr.Dataset, tissue: Tissue, hold_out: str | None) -> Partition | None:
+    """For a table in which most regions have one left and one right row, and none has more; else None.
+
+    Unit 0 is the left and unit 1 the right. Rows of neither side are a third unit, so that they are rivals
+    whichever side chooses the genes. It is None too if `hold_out` asks for anything but the sides.
+    """
+    if tissue.layout != "table" or (hold_out and not side_column([hold_out.removesuffix("s")])):
+        return None
+    label, regions = pd.factorize(tissue.pick(atlas["region_id"].values))
+    if np.bincount(label).max() != 2:
+        return None
+    side = tissue.pick(sides_of_rows(atlas))
+    unit = np.select([side == LEFT, side == RIGHT], [0, 1], 2).astype(np.int8)
+    rows = np.bincount(3 * label + unit, minlength=3 * len(regions)).reshape(-1, 3)
+    is_paired = rows[:, :2].all(axis=1)
+    return Partition(SIDES, unit) if rows.max() == 1 and is_paired.mean() >= 0.5 else None
 
 
 def map_folds(tissue: Tissue, divisions: list[np.ndarray]) -> tuple[np.ndarray, str]:

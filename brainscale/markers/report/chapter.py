@@ -30,7 +30,7 @@ from brainscale.markers.report.methods import REFERENCES, marker_methods, rival_
 from brainscale.markers.report.pictures import has_pictures, marker_sheet
 from brainscale.markers.report.scores import contenders, has_contrasts, has_rivals, validated
 from brainscale.markers.report.shared_panel import shared_blocks, shared_findings
-from brainscale.report.chapter import Chapter, Subject, counted, joined
+from brainscale.report.chapter import Chapter, Subject, counted, counted_genes, joined
 from brainscale.report.charts import Block, View, score_text, scores_text, table
 from brainscale.report.pictures import describe_sheet
 from brainscale.report.planes import Sheet
@@ -85,7 +85,7 @@ def markers_chapter(subject: Subject) -> Chapter:
     return Chapter(
         subject,
         "Marker genes",
-        f"{counted(len(charts.labels), 'region')}, {tables.counted_genes(result['symbol'].values)}, "
+        f"{counted(len(charts.labels), 'region')}, {counted_genes(result['symbol'].values)}, "
         f"{counted(result.sizes['place'], noun)}{scope_text(charts.options)}",
         _findings(result, charts, ranking),
         blocks,

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from brainscale.design.folds.places import FOLDS
+from brainscale.design.folds.places import FOLDS, SIDES
 from brainscale.markers.measures import CONTRAST
 from brainscale.markers.panel.classifier import has_classifier
 from brainscale.markers.report.scores import has_contrasts, has_rivals
 from brainscale.markers.scoring.kernels.thresholds import (
     FEWEST_POSITIVE,
     HELD_OUT_Z,
+    HOLDING_Z,
     LEAST_CHANGE,
     LEAST_CONTRAST,
     LEAST_KEPT,
@@ -20,7 +21,7 @@ from brainscale.markers.scoring.kernels.thresholds import (
 )
 from brainscale.markers.scoring.single_genes import MOST_MISSING
 from brainscale.markers.weighted.lasso_and_panel_fits import SHORTLIST
-from brainscale.report.chapter import counted, data_sentence, joined
+from brainscale.report.chapter import counted, counted_genes, data_sentence, joined
 from brainscale.schema import place_noun
 
 REFERENCES = {
@@ -99,7 +100,7 @@ def _scoring_sentences(result: xr.Dataset) -> list[str]:
             "fitting, the cosine of the expression and the region's indicator (Grange and Mitra, 2012)",
         ]
     sentences.append(
-        f"For {counted(result.sizes['region'], 'region')}, {counted(result.sizes['gene'], 'gene')} were "
+        f"For {counted(result.sizes['region'], 'region')}, {counted_genes(result['symbol'].values)} were "
         f"scored by {', and by '.join(scores)}."
     )
     if has_rivals(result):
@@ -165,6 +166,11 @@ def _validation_sentences(result: xr.Dataset) -> list[str]:
         )
     if has_rivals(result):
         sentences.append("Its lead over the runner-up region had to hold on the held-out tissue too.")
+    if result.attrs["folds"] == SIDES:
+        sentences.append(
+            "A region's left and right rows were its two observations. The gene that each side chose had to "
+            f"be {HOLDING_Z:g} standard deviations above the mean of the other side, and to lead there too."
+        )
     return sentences
 
 

@@ -8,7 +8,7 @@ from brainscale.atlas import Tissue, anatomy
 from brainscale.markers.report.methods import REFERENCES, tissue_sentences
 from brainscale.markers.report.pictures import PICTURES, has_pictures, project_sets
 from brainscale.markers.report.tables import left_out_table
-from brainscale.report.chapter import Chapter, Subject, counted, joined
+from brainscale.report.chapter import Chapter, Subject, counted_genes, joined
 from brainscale.report.charts import Block, View, score_text, table
 from brainscale.report.pictures import Pictures, describe_sheet
 from brainscale.report.planes import Sheet, whole_sheet
@@ -69,7 +69,7 @@ def similar_chapter(subject: Subject) -> Chapter:
     return Chapter(
         subject,
         "Similar genes",
-        f"{query} against {counted(len(genes), 'gene')}",
+        f"{query} against {counted_genes(result['symbol'].values)}",
         [
             f"Most like {query}, by cosine: {joined(scored)}.",
             "The cosine is 1 for the same pattern, and well above 0 for any two widespread genes: the median "

@@ -11,7 +11,6 @@ from brainscale.errors import listing
 from brainscale.markers.measures import CONTRAST
 from brainscale.markers.report.scores import at_columns, best_columns, best_genes, chance, contenders
 from brainscale.markers.scoring.single_genes import status_reasons
-from brainscale.report.chapter import counted
 from brainscale.schema import place_noun
 
 # `gene_table` lists so many genes for each region and score.
@@ -47,12 +46,6 @@ def _rival_columns(result: xr.Dataset, best: np.ndarray) -> dict[str, Any]:
         "second_gene_fold": result["pair_fold"].values,
         "still_not_told_from": result["pair_rivals_left"].values,
     }
-
-
-def counted_genes(symbols: np.ndarray) -> str:
-    """How many genes some columns hold: "5 genes", or "4 genes in 5 experiments"."""
-    genes = len(set(symbols))
-    return counted(genes, "gene") + (f" in {len(symbols):,} experiments" if genes < len(symbols) else "")
 
 
 def pair_texts(table: pd.DataFrame) -> list[str]:

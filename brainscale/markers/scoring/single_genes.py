@@ -107,6 +107,8 @@ class FoldSizes:
     """The index of each region's background."""
     units: int
     """The most units, such as animals, that any partition has."""
+    are_sides: bool
+    """Whether the first two folds are the sides of a table, with one row of a region in each."""
 
     @classmethod
     def of(cls, regions: Sequence[Region], backgrounds: Sequence[Background]) -> Self:
@@ -119,7 +121,7 @@ class FoldSizes:
             sets = [*(regions[row].places for row in rows), background.places]
             by_fold = by_folds(np.transpose([partition.sizes(places) for places in sets]), folds).T
             inside[rows], whole[index], background_of[rows] = by_fold[:-1], by_fold[-1], index
-        return cls(inside, whole, background_of, units)
+        return cls(inside, whole, background_of, units, backgrounds[0].partition.is_by_side)
 
     @property
     def folds(self) -> int:
@@ -165,7 +167,7 @@ class Scoring:
         """
         sizes, kept = self.sizes, (status == USED).any(axis=0)
         inside, set_folds = sets[:, : len(sizes.regions)], by_folds(sets, sizes.folds)
-        leads = compare_with_rivals(set_folds, self.families, len(sizes.regions))
+        leads = compare_with_rivals(set_folds, self.families, len(sizes.regions), sizes.are_sides)
         in_region, in_background = (
             by_folds(m[TOTAL:DETECTED], sizes.folds) for m in filled or (inside, whole)
         )

@@ -65,6 +65,10 @@ class GeneVerdicts(NamedTuple):
             is_enriched &= (can_test & _holds_up(scores.best_genes, contrast, is_enriched))[:, None]
             keeps_lead = ~(lead < LEAST_LEAD**LEAST_KEPT)  # It is NaN for a region that has no rival.
             is_marker &= (keeps_lead & _holds_up(scores.best_markers, contrast, is_marker))[:, None]
+        if is_validated and backgrounds[0].partition.is_by_side:
+            # A single row is far from normal: some gene of thousands peaks in it, and lifts the pooled score.
+            is_enriched &= scores.best_genes.holds_on_both_sides()[:, None]
+            is_marker &= scores.best_markers.holds_on_both_sides(LEAST_LEAD**LEAST_KEPT)[:, None]
         is_marker &= is_enriched
         has_marker = is_marker.any(axis=1)
         heldout = np.where(has_marker, scores.best_markers.pooled.contrast, scores.best_genes.pooled.contrast)

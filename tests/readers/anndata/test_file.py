@@ -94,8 +94,9 @@ def test_sparse_counts_reach_the_store_and_the_analyses_with_no_dense_step(tmp_p
 def test_only_columns_that_markers_could_use_are_offered_as_labels(tmp_path):
     data = cells()
     data.obs = data.obs.assign(tissue="cortex", mouse=data.obs["library_id"], Genotype=data.obs["library_id"])
+    data.obs["sex_inferred"] = np.where(data.obs["mouse"] == "s2", "F", "M")
     notes = read_atlas(save(data, tmp_path / "a.h5ad")).notes
-    assert any(note.endswith("add --label-column: library_id, Layer.") for note in notes)
+    assert any(note.endswith("add --label-column: Layer.") for note in notes)
 
 
 def test_layers_raw_symbols_and_ordered_sections(tmp_path):

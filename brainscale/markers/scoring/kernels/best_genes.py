@@ -64,6 +64,12 @@ class BestGenes(NamedTuple):
         """Each region's held-out contrast, pooled over the units."""
         return StratifiedContrast.of(*self.held_out).summed(axis=-1)
 
+    def holds_on_both_sides(self, least_lead: float = 0) -> np.ndarray:
+        """By region: whether it holds in each of the first two units, with this fold over runners-up."""
+        ours, theirs = self.lead[..., :2]
+        z = StratifiedContrast.of(*self.held_out[..., :2]).z
+        return ((z >= HOLDING_Z) & (ours >= least_lead * theirs)).all(axis=-1)
+
     @classmethod
     def best_of(cls, parts: Sequence[Self]) -> Self:
         """The best genes of several blocks, which come in the genes' order. The first wins a tie."""

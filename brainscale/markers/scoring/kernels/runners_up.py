@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brainscale.markers.scoring.kernels.thresholds import HOLDING_Z, LEAST_LEAD
-from brainscale.stats.contrast import AMOUNT, COUNT, TOTAL, StratifiedContrast, fold_change, ratio
+from brainscale.stats.contrast import AMOUNT, COUNT, TOTAL, StratifiedContrast, fold_change, ratio, variation
 
 RAW = -1
 """The last moment is the amount as it was measured. Counts have it as a sixth, before they are scaled to one
@@ -85,12 +85,35 @@ def _mean(moments: np.ndarray, moment: int) -> np.ndarray:
     return ratio(moments[moment], moments[COUNT])
 
 
-def compare_with_rivals(by_fold: np.ndarray, families: Sequence[Family], regions: int) -> Leads:
+def _z_between_sides(sets: np.ndarray, inside: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """`(region, training set, gene)`: the lead in standard errors, where a region has one row on each side.
+
+    Shuffling four rows could show nothing. As in an analysis of variance, a gene's noise is instead how much
+    the two sides differ over all the `sets`, or in the region and its rival if that is more. One side alone
+    shows no noise, so its training set asks only for a lead.
+    """
+    is_pair = sets[COUNT] == 2
+    pooled = ratio((variation(sets) * is_pair).sum(axis=0), is_pair.sum(axis=0))
+    own = ratio(variation(inside) + variation(rival), inside[COUNT] + rival[COUNT] - 2)
+    error = np.sqrt(
+        np.maximum(pooled, own) * ratio(inside[COUNT] + rival[COUNT], inside[COUNT] * rival[COUNT])
+    )
+    error[:, :2] = 0
+    lead = _mean(inside, TOTAL) - _mean(rival, TOTAL)
+    return np.where((error == 0) & (lead > 0), np.inf, ratio(lead, error))
+
+
+def compare_with_rivals(
+    by_fold: np.ndarray, families: Sequence[Family], regions: int, are_sides: bool = False
+) -> Leads:
     """The leads of one block of genes, from the moments of every set in each fold.
 
     A gene is ahead if its mean amount is `LEAST_LEAD` times the runner-up's, and it keeps some of that lead
     in folds that hold most of the region. A few bright places must not make the lead, so the values as they
     are scored (logarithms, for counts) must be clearly higher too. Nor may depth, so the raw amounts must be.
+
+    With `are_sides`, the first two folds have one row of a region each. A gene must then be ahead on either
+    side alone.
     """
     folds = by_fold.shape[2]
     is_training = (np.arange(folds) != np.arange(folds + 1)[:, None]).astype(float)
@@ -106,7 +129,10 @@ def compare_with_rivals(by_fold: np.ndarray, families: Sequence[Family], regions
         by_score = _of_rivals(trained, highest_rival(trained, TOTAL, families, regions))
         by_raw = _of_rivals(trained, highest_rival(trained, RAW, families, regions))
     is_ahead = (change >= LEAST_LEAD) & (_mean(inside, RAW) > _mean(by_raw, RAW))
-    z = StratifiedContrast.of(inside, inside + by_score).z
+    if are_sides:
+        z = _z_between_sides(trained[:, :, -1:], inside, by_score)
+    else:
+        z = StratifiedContrast.of(inside, inside + by_score).z
     is_ahead &= z >= HOLDING_Z
     distant = [Family(f.regions, f.distant, np.full(len(f.regions), -1)) for f in families if len(f.distant)]
     if distant:
@@ -127,6 +153,8 @@ def compare_with_rivals(by_fold: np.ndarray, families: Sequence[Family], regions
         agreeing += is_training[:, fold, None] * weight[:, None] * (ours[:, None] > least_kept * theirs)
         held_out[:, :, fold] = np.stack([ours, theirs[:, fold]]) * ratio(weight, region_mean[:, fold])
     is_ahead &= 2 * agreeing > inside[COUNT]
+    if are_sides:
+        is_ahead[:, -1] &= is_ahead[:, :2].all(axis=1)
 
     # A region that has no rival at all is compared with its background alone.
     has_rivals = np.zeros(regions, bool)
