@@ -8,6 +8,7 @@ from scipy import spatial, stats
 
 import brainscale
 from brainscale import BrainscaleError, associate, read_atlas
+from brainscale.association.maps.sources import MapReader
 from brainscale.atlas.hemispheres import sides_of_rows
 from brainscale.report.planes import whole_sheet
 from tests.report import browser
@@ -131,6 +132,28 @@ def test_parcels_are_drawn_where_they_lie(parcels):
     assert (set(left.ravel()), set(right.ravel())) == ({-1, *range(30)}, {-1, *range(30, 60)})
     centres = np.array([np.argwhere(above == parcel).mean(axis=0) for parcel in range(60)])
     assert stats.pearsonr(centres, MNI[:, [1, 0]] * (-1, 1), axis=0).statistic.min() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("columns", "refusal"),
+    [
+        ("lobe,region", None),
+        ("id,region,hemisphere,lobe", None),
+        ("region,lobe,remarks", "could be in lobe, remarks"),
+        ("region,blank", "no other column groups them"),
+    ],
+)
+def test_the_groups_of_parcels_are_found_among_other_columns(tmp_path, columns, refusal):
+    atlas, is_front = imported(tmp_path, GENES), MNI[:, 1] > 0
+    table = pd.DataFrame({"region": atlas["place_name"].values[:, 0], "id": range(1, len(MNI) + 1)}).assign(
+        lobe=np.where(is_front, "front", "back"), hemisphere="L", remarks="checked", blank=""
+    )
+    table[columns.split(",")].to_csv(file := tmp_path / "lobes.csv", index=False)
+    if refusal:
+        with pytest.raises(brainscale.BrainscaleError, match=refusal):
+            MapReader(atlas).read_parcels(file)
+    else:
+        assert MapReader(atlas).read_parcels(file)[:, 0].tolist() == (1 + is_front).tolist()
 
 
 def test_markers_networks_and_compare_take_parcels(tmp_path):

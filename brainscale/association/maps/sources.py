@@ -17,10 +17,13 @@ from brainscale.association.maps.volumes import PlacedVolume, place_volume
 from brainscale.association.maps.zeros import may_be_a_mask
 from brainscale.association.options import AssociationOptions
 from brainscale.atlas import Grid, column_names, foreground, open_atlas, place_column
+from brainscale.atlas.hemispheres import side_column
 from brainscale.atlas.labels import whole_number_labels
+from brainscale.conventions import LABELS
 from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.readers.annotation import annotate
-from brainscale.readers.tables.parsing import parse_table, read_table
+from brainscale.readers.tables.columns import first_named
+from brainscale.readers.tables.parsing import is_blank, parse_table, read_table
 from brainscale.readers.volumes.volume import PAIR_SUFFIXES, STACK_SUFFIXES, split_suffix
 from brainscale.schema import place_noun
 from brainscale.simulate.maps import simulated_maps
@@ -108,7 +111,7 @@ class MapReader:
         return labels.astype(np.int64)
 
     def _groups_of_rows(self, source: store.Location) -> str | None:
-        """For an atlas by parcel: the second of a table's two columns, if the first names the parcels.
+        """For an atlas by parcel: the table's column of groups, if another column names the parcels.
 
         An annotation's column `region` holds its labels, but here it names the rows, as in `region,lobe`.
         """
@@ -116,8 +119,19 @@ class MapReader:
         if self.atlas.attrs["layout"] != "table" or path.is_dir() or split_suffix(path.name)[1]:
             return None
         table = read_table(source)
-        names_rows = table.shape[1] == 2 and table.iloc[:, 0].isin(place_names(self.atlas)).any()
-        return str(table.columns[1]) if names_rows else None
+        rows = table.where(table.isin(place_names(self.atlas))).nunique()
+        if not rows.any():
+            return None
+        others = [name for name in table if name != rows.idxmax() and not all(map(is_blank, table[name]))]
+        if len(others) > 1:  # Ids, positions and sides are no groups.
+            others = [name for name in others if not table[name].is_unique and not side_column([name])]
+        if column := (others[0] if len(others) == 1 else first_named(others, LABELS)):
+            return str(column)
+        cause = f"its groups could be in {listing(others)}" if others else "no other column groups them"
+        raise BrainscaleError(
+            f"{source} names the atlas's rows in {rows.idxmax()!r}, but {cause}. Give --parcels a table of "
+            "two columns, such as region,lobe."
+        )
 
     def _read(self, given: MapLike) -> list[Map]:
         if isinstance(given, str) and (isinstance(given, ColumnName) or self._is_column(given)):

@@ -121,7 +121,7 @@ def place_names(atlas: xr.Dataset) -> set[str]:
 
 
 def _names_nothing(table: pd.DataFrame, atlas: xr.Dataset, painter: RegionPainter) -> BrainscaleError:
-    examples = listing([*painter.ontology.acronyms[:3], *sorted(place_names(atlas))[:2]])
+    examples = listing(dict.fromkeys([*painter.ontology.acronyms[:3], *sorted(place_names(atlas))[:2]]))
     return BrainscaleError(
         f"No column of {table.attrs['source']} names regions or places of the atlas"
         + (f", such as {examples}. " if examples else ", which has no annotation. ")
