@@ -174,6 +174,15 @@ def test_values_that_are_not_counts_and_bulk_samples_are_compared_too():
     assert fold == pytest.approx(np.exp(logs[1::2].mean() - logs[::2].mean()), rel=0.02)
 
 
+@pytest.mark.parametrize("attrs", [{"unit": "log2 TPM"}, {"unit": "TPM", "normalization": "log"}])
+def test_logarithms_that_cannot_be_undone_are_refused(attrs):
+    counts, columns = cells(sizes=lambda animal, region: 1)
+    amounts = (counts + 1) * np.random.default_rng(0).uniform(0.9, 1.1, counts.shape)
+    with pytest.raises(brainscale.BrainscaleError, match="from before the logarithm"):
+        brainscale.find_differences(atlas_of(np.log1p(amounts), columns).assign_attrs(attrs))
+    assert brainscale.find_differences(atlas_of(amounts, columns).assign_attrs(unit="analog")).sizes["test"]
+
+
 def test_a_gene_that_one_animal_lacks_is_not_taken_for_zero():
     counts, columns = cells()
     counts[columns["condition"] == "KO", 3] = np.nan
