@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from brainscale.atlas import Tissue, anatomy
-from brainscale.design.folds.places import SIDES
+from brainscale.design.folds.places import ROWS, SIDES
 from brainscale.markers.options import MarkerOptions
 from brainscale.markers.regions import Background, Region, pieces
 from brainscale.markers.scoring.scored_genes import ScoredGenes
@@ -38,6 +38,8 @@ _BY_REGION = [
 def _why_untested(units: str, is_most_of_the_tissue: bool) -> str:
     if units == SIDES:
         return "no second side can check the first"
+    if units == ROWS and not is_most_of_the_tissue:
+        return "the region has one row, so none is left to check it on"
     part = "the tissue outside the region" if is_most_of_the_tissue else "the region"
     return f"{part} is too small to split into {units}"
 

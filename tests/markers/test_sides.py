@@ -110,6 +110,13 @@ def test_single_rows_can_still_be_named(read, options, regions):
     assert markers_of(read(table_of()), **options)[1]["region"].values.tolist() == regions
 
 
+def test_one_side_alone_is_scored_but_not_tested(read):
+    found, result = markers_of(read(table_of()), hemisphere="left")
+    assert found == []
+    assert result["contrast"].sel(region="L_areaC").idxmax() == "g7"
+    assert "the region has one row" in result["note"].values[0]
+
+
 def test_the_sides_take_their_place_in_an_ontology(read, tmp_path):
     rows = ["id,acronym,parent_id", "1,L_lobe,", "2,R_lobe,"]
     rows += [f"{10 + at},{name},{'LR'.index(name[0]) + 1}" for at, name in enumerate(table_of().index[:-1])]
