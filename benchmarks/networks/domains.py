@@ -1,6 +1,6 @@
 """Domains beside BANKSY's, and cell types beside Leiden's, on real data with its authors' labels.
 
-python -m benchmarks.networks.domains agreement types speed [--peers PYTHON]
+python -m benchmarks.networks.domains agreement pieces types speed [--peers PYTHON]
 
 PYTHON is the interpreter of an environment that has pybanksy, which brings Scanpy and igraph. Without it,
 only brainscale's figures are given. The peers' labels are kept in the cache, so each is computed once.
@@ -12,19 +12,38 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import anndata
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 import brainscale
 from benchmarks.common import CACHE, DATA, sized
+from brainscale.networks.report.domain_tables import leading_genes
 
 SCRIPT = Path(__file__).with_name("peer_script.py")
 WITH_REGIONS = ["dlpfc_visium", "mpfc_starmap", "hypothalamus_merfish", "v1_starmap_1k"]
 WITH_TYPES = ["mpfc_starmap", "mop_reference", "hypothalamus_merfish"]
+
+LAYERS = ["L1", "L2", "L3", "L4", "L5", "L6", "WM"]
+VISIUM_PIECES = [*LAYERS, "L6 WM", "L1 L2 L3", "L3 L4 L5", "L5 L6", "L5 L6 WM"]
+MPFC_PIECES = ["L2/3", "L5", "L6", "L1 L2/3", "L2/3 L5", "L5 L6", "L2/3 L5 L6"]
+V1_PIECES = ["L2/3", "L4", "L5", "L6", "cc", "L1 L2/3", "L2/3 L4", "L4 L5", "L5 L6", "L6 cc", "L2/3 L4 L5"]
+MERFISH_PIECES = ["BST", "MPA", "MPN", "PV", "PVH", "V3", "fx", "BST fx", "MPA MPN", "MPN PV V3", "PVH PVT"]
+# Each data set's pieces, as lists of its authors' regions. All its labelled sections are cut so.
+PIECES = {
+    "dlpfc_visium": VISIUM_PIECES,
+    "mpfc_starmap": MPFC_PIECES,
+    "v1_starmap_1k": V1_PIECES,
+    "hypothalamus_merfish": MERFISH_PIECES,
+}
+# Each is also cut into so many windows along either axis. These chose nothing in the method.
+WINDOWS = {"dlpfc_visium": 3, "mpfc_starmap": 2, "v1_starmap_1k": 2, "hypothalamus_merfish": 3}
 
 
 def source(name: str) -> Path:
@@ -83,6 +102,101 @@ def agreement(python: str | None, seeds: int) -> None:
     table = pd.DataFrame(rows).T
     table.loc["mean"] = table.mean()
     print("Adjusted Rand index with the authors' regions", table.round(3).to_string(), sep="\n")
+
+
+def piece_of(data: anndata.AnnData, section: str, regions: str) -> anndata.AnnData:
+    """The places of one section that lie in these regions, whose names are parted by spaces."""
+    return data[(data.obs["section"] == section) & data.obs["region"].isin(regions.split())].copy()
+
+
+def all_pieces() -> Iterator[tuple[dict[str, str], anndata.AnnData]]:
+    """The labels of each piece, and its places. Windows with under 100 places are left out."""
+    for name in sized(PIECES, ["v1_starmap_1k"]):
+        data = anndata.read_h5ad(source(name))
+        for section in data.obs.dropna(subset="region")["section"].unique():
+            labels = {"Data": name, "Section": section}
+            for regions in PIECES[name]:
+                cut = "Several regions" if " " in regions else "One region"
+                yield labels | {"Cut": cut, "Piece": regions}, piece_of(data, section, regions)
+            whole = data[(data.obs["section"] == section) & data.obs["region"].notna()]
+            grid = pd.DataFrame(whole.obsm["spatial"]).apply(pd.cut, bins=WINDOWS[name], labels=False)
+            for (column, row), places in grid.groupby([0, 1]):
+                if len(places) >= 100:
+                    yield labels | {"Cut": "Window", "Piece": f"{column},{row}"}, whole[places.index].copy()
+
+
+def pieces() -> None:
+    """Fit a small piece of one section alone, as if no more had been imaged.
+
+    K counts the regions that fill 5% of it. `Largest` is the largest domain's share of the places.
+    """
+    rows, finer, further = [], [], []
+    for labels, piece in all_pieces():
+        result = brainscale.find_networks(brainscale.read_atlas(piece))
+        found = brainscale.to_anndata(result).obs["domain"]
+        count = int(np.sum(piece.obs["region"].value_counts(normalize=True) >= 0.05))
+        # Against one region, the index is 1 for one domain and 0 for any more, which says nothing new.
+        rand = rand_by_section(piece.obs, found) if count > 1 else np.nan
+        largest = found.value_counts(normalize=True).max()
+        rows.append(labels | {"K": count, "Found": found.nunique(), "Largest": largest, "Rand": rand})
+        if found.nunique() > count:
+            finer.append((piece, found.nunique()))
+        if labels["Cut"] == "One region":
+            domains = brainscale.result_tables(result)["domains"].sort_values("places")
+            further += [labels | {"Leading genes": genes} for genes in domains["top_genes"][:-1]]
+    table = pd.DataFrame(rows)
+    print(table.round(2).to_string(index=False))
+    table = table.assign(**{"Pieces": 1, "Within one": abs(table["Found"] - table["K"]) <= 1})
+    for by in (["Cut", "Data"], "Cut"):
+        sums, means = (
+            table.groupby(by)[["Pieces", "Within one"]],
+            table.groupby(by)[["K", "Found", "Largest", "Rand"]],
+        )
+        print(sums.sum().join(means.mean()).round(2).to_string())
+
+    if further:
+        print(with_recurrence(pd.DataFrame(further)).to_string(index=False))
+    print(f"In the {len(finer)} pieces with more domains than regions, by count splitting:")
+    for is_control in (False, True):
+        folds = np.concatenate([replicated_folds(*fitted, is_control) for fitted in finer])
+        print(
+            f"{'Random patches' if is_control else 'Domains'}: {np.sum(folds >= 1.5)} of {len(folds)} have a "
+            f"fold of 1.5 or more in the other half; the median is {np.median(folds):.2f}"
+        )
+
+
+def with_recurrence(domains: pd.DataFrame) -> pd.DataFrame:
+    """Mark the domains that share three of their eight leading genes with one of these in another section."""
+    sections, genes = domains["Section"].to_numpy(), domains["Leading genes"].str.get_dummies("; ").to_numpy()
+    return domains.assign(Recurs=((genes @ genes.T >= 3) & (sections[:, None] != sections)).any(axis=1))
+
+
+def replicated_folds(piece: anndata.AnnData, count: int, is_control: bool) -> np.ndarray:
+    """Find domains and their five leading genes in a random half of the counts, and see those in the other.
+
+    Each domain but the largest gives the fold of those genes' summed share, inside it against outside. The
+    control has `count` patches about random places instead, whose genes are chosen in the same way.
+    """
+    rng, counts = np.random.default_rng(0), piece.X.toarray().astype(int)
+    first = rng.binomial(counts, 0.5)
+    second, position = counts - first, np.asarray(piece.obsm["spatial"], float)
+    if is_control:
+        domain = KDTree(rng.choice(position, count, replace=False)).query(position)[1]
+    else:
+        half = anndata.AnnData(
+            sparse.csr_matrix(first, dtype=np.float32), piece.obs, obsm={"spatial": position}
+        )
+        found = brainscale.to_anndata(brainscale.find_networks(brainscale.read_atlas(half))).obs["domain"]
+        domain = found.reindex(piece.obs_names).cat.codes.to_numpy()
+    folds = []
+    for minor in pd.Series(domain[domain >= 0]).value_counts().index[1:]:
+        is_inside = domain == minor
+        genes = leading_genes(first[is_inside].sum(axis=0), first.sum(axis=0))[0][:5]
+        inside, outside = (
+            second[rows][:, genes].sum() / second[rows].sum() for rows in (is_inside, ~is_inside)
+        )
+        folds.append(inside / outside if len(genes) else 1)
+    return np.array(folds)
 
 
 def types(python: str | None) -> None:
@@ -148,12 +262,14 @@ def speed(python: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["agreement", "types", "speed"])
+    parser.add_argument("parts", nargs="+", choices=["agreement", "pieces", "types", "speed"])
     parser.add_argument("--peers", help="The Python of an environment with pybanksy.")
     parser.add_argument("--seeds", type=int, default=sized(3, 1), help="How many seeds to try for agreement.")
     asked = parser.parse_args()
     if "agreement" in asked.parts:
         agreement(asked.peers, asked.seeds)
+    if "pieces" in asked.parts:
+        pieces()
     if "types" in asked.parts:
         types(asked.peers)
     if "speed" in asked.parts:

@@ -65,9 +65,10 @@ def label_profiles(dataset: xr.Dataset, kind: Kind, column: str | None, side: st
     else:
         raise BrainscaleError(f"This needs a result of `networks` or a labelled atlas, not '{kind.name}'.")
     if len(profiles.names) < FEWEST_LABELS:
+        remedy = "" if kind.domains is None else " Give `networks` a number with --domains."
         raise BrainscaleError(
             f"The {side} has too few {profiles.noun}s ({listing(profiles.names) or 'none'}). Each is known "
-            f"by how it differs from the others, which takes at least {FEWEST_LABELS}."
+            f"by how it differs from the others, which takes at least {FEWEST_LABELS}.{remedy}"
         )
     return profiles
 

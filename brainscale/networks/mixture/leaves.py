@@ -86,12 +86,23 @@ def _judged(found: _Round) -> np.ndarray:
     return np.where(found.is_shallow, np.int16(-1), found.leaf)
 
 
-def leaf_counts(run: PlaceCounts, leaf: np.ndarray, count: int) -> np.ndarray:
-    """`(leaf, gene)`: a run's counts in each of `count` leaves. `leaf` covers the whole section."""
+def leaf_count_sums(run: PlaceCounts, leaf: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    """Sums over a run's places in each of `count` leaves. `leaf` covers the whole section.
+
+    They are the `(leaf, gene)` `leaf_counts`, the `leaf_depths`, and `leaf_count_squares`: each gene's
+    count² / depth over all leaves, from which its dispersion follows.
+    """
     leaf = leaf[run.rows]
     (judged,) = np.nonzero(leaf >= 0)
     in_leaf = sparse.csr_array((np.ones(len(judged), np.float32), (leaf[judged], judged)), (count, len(leaf)))
-    return (in_leaf @ run.counts).toarray()
+    squares = sparse.csr_array(
+        (np.square(run.counts.data, dtype=float), run.counts.indices, run.counts.indptr), run.counts.shape
+    )
+    return {
+        "leaf_counts": (in_leaf @ run.counts).toarray(),
+        "leaf_depths": in_leaf @ run.depth,
+        "leaf_count_squares": (leaf >= 0) / run.depth @ squares,
+    }
 
 
 def leaf_statistics(

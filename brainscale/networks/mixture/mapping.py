@@ -13,7 +13,7 @@ from brainscale.cluster import tree_reduce
 from brainscale.networks.kernels.map_statistics import region_statistics
 from brainscale.networks.mixture.kernels.mixture import mixture_shares
 from brainscale.networks.mixture.kernels.residuals import DepthTrend
-from brainscale.networks.mixture.leaves import leaf_counts, leaf_statistics, map_leaves
+from brainscale.networks.mixture.leaves import leaf_count_sums, leaf_statistics, map_leaves
 from brainscale.networks.mixture.section import (
     FOR_MAPPING,
     SUMS_AT_ONCE,
@@ -40,7 +40,7 @@ def map_section(section: Section, model: Mapping[str, Any]) -> Sums:
     - `counts` `(network, gene)` has the raw counts, divided among the networks by their shares.
     - `depth_moments` gives each map's correlation with depth.
     - `error` scores the section, and so does what `region_statistics` gives.
-    - `leaf_counts` and what `leaf_statistics` gives, unless the model is of a release that had no leaves.
+    - What `leaf_count_sums` and `leaf_statistics` give, unless the model is of a release that had no leaves.
     """
     task, places, trend, profiles = section.task, section.places, section.trend, model["profiles"]
     scored = score_places(section, model)
@@ -116,7 +116,7 @@ def _run_sums(
         "pooled": pooled.residuals(trend).pooled(weights),
         "pooled_depth": weights @ np.log(pooled.depth),
     }
-    return sums if leaf is None else sums | {"leaf_counts": leaf_counts(run, leaf, leaves)}
+    return sums if leaf is None else sums | leaf_count_sums(run, leaf, leaves)
 
 
 def _finished(

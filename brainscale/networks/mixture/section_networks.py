@@ -40,7 +40,8 @@ _BY_GENE = ("products", "gene_squares", "counts")
 
 def judged_networks(fit: GroupFit) -> dict[str, Any]:
     """Over all the fit's sections: `(network, kept gene)` `weights`, each `verdict`, and its statistics."""
-    sums = sum_over_sections(_sums_of_kept_genes(fit))
+    total = sum_over_sections([{name: part[name] for name in _SUMS} for part in fit.mapped])
+    sums = _of_kept_genes(total, fit.group.genes)
     places = int(fit.group.sizes.sum())
     correlation = _correlation(sums)
     fold = fold_changes(sums["counts"], sums["counts"].sum(axis=0) - sums["counts"], _HALF_COUNT)
@@ -68,13 +69,9 @@ def judged_networks(fit: GroupFit) -> dict[str, Any]:
     }
 
 
-def _sums_of_kept_genes(fit: GroupFit) -> list[dict[str, np.ndarray]]:
-    """Each section's `_SUMS`."""
-    genes = fit.group.genes
-    return [
-        {name: part[name][..., genes] if name in _BY_GENE else part[name] for name in _SUMS}
-        for part in fit.mapped
-    ]
+def _of_kept_genes(sums: Mapping[str, Any], genes: np.ndarray) -> dict[str, np.ndarray]:
+    """The `_SUMS` of one section or of all, for these genes."""
+    return {name: sums[name][..., genes] if name in _BY_GENE else sums[name] for name in _SUMS}
 
 
 def section_fits(fit: GroupFit, networks: Mapping[str, Any], *, is_shared: bool) -> dict[int, dict[str, Any]]:
@@ -83,14 +80,13 @@ def section_fits(fit: GroupFit, networks: Mapping[str, Any], *, is_shared: bool)
     A network that sections share may be absent from some.
     """
     group, weights, by_section = fit.group, networks["weights"], {}
-    all_sums = _sums_of_kept_genes(fit)
-    everywhere = sum_over_sections([{"counts": sums["counts"]} for sums in all_sums])["counts"]
-    for plan, part, sums in zip(group.plans, fit.mapped, all_sums, strict=True):
+    everywhere = sum_over_sections([{"counts": part["counts"]} for part in fit.mapped])["counts"]
+    elsewhere = (everywhere.sum(axis=0) - everywhere)[:, group.genes]
+    for plan, part in zip(group.plans, fit.mapped, strict=True):
+        sums = _of_kept_genes(part, group.genes)
         size, ranks, verdict = len(plan.voxel), np.flatnonzero(part["territory"]), networks["verdict"]
         if is_shared:
-            rise = _rise(
-                fold_changes(sums["counts"], everywhere.sum(axis=0) - everywhere, _HALF_COUNT), weights
-            )
+            rise = _rise(fold_changes(sums["counts"], elsewhere, _HALF_COUNT), weights)
             needed_places = np.clip(size / _PLACES_FOR_ONE, _FEWEST_PLACES, _ENOUGH_PLACES)
             occurs = (part["territory"] >= needed_places) & (rise >= _LEAST_RISE * networks["rise"])
             verdict = np.where((verdict == PASS) & ~occurs, ABSENT, verdict)

@@ -49,6 +49,8 @@ def domain_findings(result: xr.Dataset) -> list[str]:
         found += f", as chosen; {span(recommended)} would be recommended{each}"
     else:
         found += ", as recommended"
+        if result.sizes["domain"] == 1:
+            found += ": no part stands apart from the rest"
     return [f"{found}. --domains takes any number up to {finest.max():,}{each}."]
 
 

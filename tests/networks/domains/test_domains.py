@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from dask.callbacks import Callback
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import brainscale
@@ -14,6 +15,7 @@ from brainscale.markers.report.shared_panel import shared_findings
 from brainscale.networks import step
 from brainscale.networks.mixture import graph
 from brainscale.networks.options import NetworksStep
+from brainscale.networks.report.domain_blocks import domain_findings
 from brainscale.networks.report.notes import network_notes
 from brainscale.networks.twins import near_twins
 from brainscale.steps import runner_of
@@ -64,6 +66,46 @@ def test_ten_equal_regions_stay_ten_however_deep_the_data(raised):
     result = find_networks(atlas_of(stripes(range(10), places=3000, raised=raised)), restarts=1)
     assert result.sizes["domain"] == 10
     assert rand_index(result) > 0.95
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_a_few_regions_stay_as_many_though_their_markers_have_few_of_the_counts(count):
+    section = stripes(range(count), places=600, genes=400, background=2.5, raised=0.7)
+    result = find_networks(atlas_of(section), restarts=2)
+    assert result.sizes["domain"] == count
+    assert rand_index(result) > 0.95
+
+
+def uneven(regions, seed=0):
+    """Stripes, across which a few rare genes wax and wane smoothly, each in a direction of its own."""
+    counts, position, region = stripes(regions, places=900, genes=150, background=10, raised=4, seed=seed)
+    rng = np.random.default_rng(seed)
+    waves = np.sin(position @ np.array([[0, 5, 5], [7, 5, -5]]) + rng.uniform(0, 6, 3)).repeat(5, axis=1)
+    return atlas_of((sparse.hstack([counts, rng.poisson(0.5 * np.exp(waves))], "csr"), position, region))
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("count", [1, 2])
+def test_faint_smooth_patterns_are_networks_and_leaves_but_no_domains(count, seed):
+    result = find_networks(uneven(range(count), seed), restarts=2)
+    assert result.sizes["domain"] == count < np.sum(result["verdict"] == "pass")
+    assert rand_index(result) > 0.95
+    assert choose_domains(result, domains=count + 1).sizes["domain"] == count + 1
+
+
+def test_one_domain_is_reported_and_says_what_it_cannot_serve_for(tmp_path):
+    atlas = uneven([0])
+    result = find_networks(atlas, restarts=2)
+    assert "1 domain, as recommended: no part stands apart from the rest." in domain_findings(result)[0]
+    brainscale.save_result(result, tmp_path / "networks")
+    assert pd.read_csv(tmp_path / "networks" / "domains.csv")["places"].tolist() == [900]
+    assert brainscale.to_anndata(result).obs["domain"].value_counts().tolist() == [900]
+    brainscale.save_result(brainscale.find_markers(annotate(atlas, result)), tmp_path / "markers")
+    assert "Nothing to compare the region with" in (tmp_path / "markers" / "report.html").read_text("utf-8")
+    finer = choose_domains(result, domains=3)
+    with pytest.raises(BrainscaleError, match=r"too few domains .* Give `networks` a number with"):
+        brainscale.match_labels(result, finer)
+    brainscale.match_labels(finer, finer)  # The remedy works.
 
 
 def test_a_layer_thinner_than_the_pool_keeps_its_width():

@@ -9,7 +9,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import adjusted_rand_score
 
 from brainscale.atlas import nearest_places
-from brainscale.networks.domains.kernels.ward import EVEN_CUT, LeafMoments, ward_tree
+from brainscale.networks.domains.kernels.total_variation import LeafCounts
+from brainscale.networks.domains.kernels.ward import EVEN_CUT, GAUSSIAN_CUT, LeafMoments, ward_tree
 from brainscale.networks.domains.tree import branches, cut, largest_branches
 from brainscale.networks.mixture.kernels import potts
 
@@ -55,6 +56,44 @@ def test_a_cloud_cut_in_two_is_merged_but_a_small_distinct_one_is_not():
     tree = ward_tree(moments_of(points, leaf), 0.125, EVEN_CUT)
     assert tree.recommended == 3
     assert adjusted_rand_score(partition(tree, 3), [0, 0, 1, 2]) == 1
+
+
+def counts_of(counts, leaf):
+    depth, members = counts.sum(axis=1), np.eye(leaf.max() + 1)[leaf].T
+    return LeafCounts.of(members @ counts, members @ depth, 1 / depth @ counts**2, len(leaf))
+
+
+def test_the_dispersion_is_pearsons():
+    rng, leaf = np.random.default_rng(0), np.arange(300) % 3
+    counts = rng.negative_binomial(1, rng.uniform(0.1, 0.4, (3, 20))[leaf])
+    shares = np.array([counts[leaf == index].sum(axis=0) / counts[leaf == index].sum() for index in range(3)])
+    depth = counts.sum(axis=1, keepdims=True)
+    squares = (counts - depth * shares[leaf]) ** 2 / (depth * counts.sum(axis=0) / counts.sum())
+    assert_allclose(counts_of(counts, leaf).dispersion, squares.sum(axis=0) / 297)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_total_variation_finds_a_planted_share_and_none_in_overdispersed_noise(seed):
+    rng, leaf = np.random.default_rng(seed), np.arange(900) % 3
+    means = np.ones((3, 400))
+    means[2] = np.tile([0.4, 1.6], 200)  # 30% of the transcripts are of other genes.
+    found = counts_of(rng.poisson(means[leaf] * rng.gamma(0.5, 2, (900, 400))), leaf)
+    first, second = found.counts[:2] / found.counts[:2].sum(axis=1, keepdims=True)
+    assert found.total_variation([0], [1]) < 0.01 < 0.04 < np.abs(first - second).sum() / 2
+    assert 0.24 < found.total_variation([0, 1], [2]) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("apart", "differing", "small", "expected"),
+    [(0, 0.2, 2000, 1), (4, 0.2, 2000, 2), (4, 0.01, 2000, 1), (12, 0.01, 2000, 2), (12, 0.2, 10, 1)],
+    ids=["one cloud", "a step", "a faint step", "a faint but sharp border", "a speck"],
+)
+def test_two_leaves_are_two_domains_only_with_a_step_or_a_gap(apart, differing, small, expected):
+    leaf = np.repeat([0, 1], [2000, small])
+    points = np.random.default_rng(0).normal(size=(len(leaf), 2)) + np.outer(leaf, [apart, 0])
+    moments = moments_of(points, leaf if apart else (points[:, 0] > 0).astype(int))
+    counts = LeafCounts(1e8 * np.array([[0.5, 0.5], [0.5 - differing, 0.5 + differing]]), np.ones(2))
+    assert ward_tree(moments, 0.125, 2 * GAUSSIAN_CUT, counts, 19).recommended == expected
 
 
 def test_branches_are_named_for_their_leaves():

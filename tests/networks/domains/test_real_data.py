@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import adjusted_mutual_info_score
 
 import brainscale
-from benchmarks.networks.domains import rand_by_section
+from benchmarks.networks.domains import piece_of, rand_by_section
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -30,6 +30,31 @@ def test_domains_agree_with_the_authors_regions(real_data, name, least):
     data = anndata.read_h5ad(real_data / "spatial" / f"{name}.h5ad")
     found = brainscale.to_anndata(brainscale.find_networks(brainscale.read_atlas(data))).obs
     assert rand_by_section(data.obs, found["domain"]) > least
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "regions", "count", "least"),
+    [
+        ("dlpfc_visium", "151675", "L3", 1, 0.99),
+        ("dlpfc_visium", "151675", "L3 L4 L5", 2, 0.55),  # The thin layer 4 has no leaf of its own.
+        ("mpfc_starmap", "BZ5", "L5 L6", 2, 0.8),
+        ("v1_starmap_1k", "BY3", "L2/3", 1, 0.99),
+        ("hypothalamus_merfish", "1.-0.09", "PVH PVT", 2, 0.9),
+    ],
+)
+def test_a_small_piece_has_as_few_domains_as_regions(real_data, name, section, regions, count, least):
+    piece = piece_of(anndata.read_h5ad(real_data / "spatial" / f"{name}.h5ad"), section, regions)
+    result = brainscale.find_networks(brainscale.read_atlas(piece))
+    assert result.sizes["domain"] == count < result.sizes["leaf"]
+    assert rand_by_section(piece.obs, brainscale.to_anndata(result).obs["domain"]) > least
+
+
+def test_the_thin_layers_of_deep_unpooled_spots_stay_apart(real_data):
+    data = anndata.read_h5ad(real_data / "wide" / "olfactory_bulb.h5ad")
+    result = brainscale.find_networks(brainscale.read_atlas(data))
+    assert result.sizes["domain"] == data.obs["layer"].nunique()
+    obs = data.obs.assign(region=data.obs["layer"])
+    assert rand_by_section(obs, brainscale.to_anndata(result).obs["domain"]) > 0.64
 
 
 def test_xenium_has_layers_1_and_6b_and_a_dentate_gyrus_of_granule_cells(xenium):
