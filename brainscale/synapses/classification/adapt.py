@@ -11,7 +11,7 @@ from brainscale.errors import BrainscaleError, listing, suggest
 from brainscale.synapses.classification.models.catalogue import DEFAULT
 from brainscale.synapses.classification.models.cube_summaries import CubeBrightness
 from brainscale.synapses.classification.models.layout import CubeLayout, brightness_maps, find_centre
-from brainscale.synapses.classification.train import SynapseModel
+from brainscale.synapses.classification.train import SynapseModel, fingerprints
 from brainscale.synapses.images import channel_indices, in_voxels
 from brainscale.synapses.options.classification import PredictionOptions
 
@@ -47,7 +47,10 @@ class ModelAdapter:
         return brightness
 
     def classify(self, cubes: np.ndarray) -> dict[str, np.ndarray]:
-        """Return each cube's class `probability`, its `novelty`, and the channels that `failed` in it."""
+        """Return each cube's class `probability`, its `novelty`, and the channels that `failed` in it.
+
+        `is_training` tells whether the model was trained on it.
+        """
         model = self.model
         summary = brightness = self.brightness(cubes)
         if model.name != DEFAULT:
@@ -59,6 +62,9 @@ class ModelAdapter:
             "probability": model.pipeline[1:].predict_proba(summary).astype(np.float32),
             "novelty": model.staining.novelty(brightness).astype(np.float32),
             "failed": model.staining.failed(brightness),
+            "is_training": np.isin(
+                fingerprints(brightness), () if model.trained_on is None else model.trained_on
+            ),
         }
 
     def _arranged(self, cubes: np.ndarray) -> np.ndarray:

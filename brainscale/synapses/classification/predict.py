@@ -59,6 +59,7 @@ def predict_synapses(
         title="Classifying",
     )
     found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    known = int(found.pop("is_training").sum())
     probability, channels = found["probability"], model.layout.channels
     codes = probability.argmax(axis=1)
     labels = np.array(model.classes, object)[codes]
@@ -86,10 +87,21 @@ def predict_synapses(
         gains=dict(zip(channels, adapter.gains.tolist(), strict=True)),
         notes=[
             *cubes.attrs.get("notes", ()),
+            *_training_notes(known, len(codes)),
             *_notes(model, layout, found["novelty"], found_failed, settings),
             *_count_notes(model.classes, **totals),
         ],
     )
+
+
+def _training_notes(known: int, cubes: int) -> list[str]:
+    """Say how many of the cubes are `known` to the model, whose answers for them are then no test of it."""
+    if not known:
+        return []
+    return [
+        f"The model was trained on {known:,} of these {cubes:,} cubes, so agreement with their labels is no "
+        "measure of its accuracy. For that, read the held-out scores that `synapses train` gave."
+    ]
 
 
 def _notes(

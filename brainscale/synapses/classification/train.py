@@ -45,6 +45,8 @@ class SynapseModel:
     simulated: bool
     non_synapse: str = ""
     """The class that is no synapse; empty if there is none."""
+    trained_on: np.ndarray | None = None
+    """The `fingerprints` of the training cubes. Models of 0.2.1 and earlier have none."""
 
     @property
     def layout(self) -> CubeLayout:
@@ -102,6 +104,18 @@ def train_synapses(
         () if data.non_synapse is None else tuple(anchors.values()),
         bool(cubes.attrs.get("simulated")),
         "" if data.non_synapse is None else data.classes[data.non_synapse],
+        fingerprints(brightness),
+    )
+
+
+def fingerprints(brightness: np.ndarray) -> np.ndarray:
+    """Return a number for each cube, by which it is known again, from the output of `CubeBrightness`.
+
+    Values are cut to 16 bits first, since their last digits can differ between machines.
+    """
+    halves = np.ascontiguousarray(brightness, np.float32).view(np.uint32).reshape(len(brightness), -1) >> 16
+    return halves.astype(np.uint64) @ np.random.RandomState(0).randint(
+        2**63, size=halves.shape[1], dtype=np.uint64
     )
 
 

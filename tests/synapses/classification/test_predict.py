@@ -37,6 +37,14 @@ def test_predictions_are_the_pipelines_whatever_the_chunks(model, unseen, expect
     assert expected["count"].sum() == 200
 
 
+def test_the_training_cubes_are_known_again_among_others(model, cubes, unseen, expected, tmp_path):
+    save_model(model, tmp_path / "model.npz")
+    mixed = np.concatenate([unseen["cubes"].values[:170], cubes["cubes"].values[:30]])
+    result = predict_synapses(with_images(unseen, mixed), load_model(tmp_path / "model.npz"))
+    assert "trained on 30 of these 200 cubes" in " ".join(result.attrs["notes"])
+    assert "of these 200 cubes" not in " ".join(expected.attrs["notes"])
+
+
 def test_channels_match_by_name(model, unseen, expected):
     data = unseen["cubes"].values
     names = ["DAPI", *(name.upper().replace("95", "-95") for name in unseen["channel"].values[::-1])]
