@@ -1,21 +1,22 @@
 """Whether `synapses count` follows a truth planted in real images, and ignores what should not matter.
 
-python -m benchmarks.synapses.planted_truth [losses] [exposure] [optics] [noise] [crowded] [types]
+python -m benchmarks.synapses.planted_truth [losses] [exposure] [optics] [leaks] [noise] [crowded] [types]
 
-`losses`, `exposure` and `optics` ALTER the real images of synbot/invivo and the controls of
-synbot/excitatory. `noise` pastes real puncta into SIMULATED noise. `crowded` and `types` are SIMULATED.
+`losses`, `exposure`, `optics` and `leaks` ALTER the real images of synbot/invivo and the controls of
+synbot/excitatory, and `leaks` also collman15. `noise` pastes real puncta into SIMULATED noise. `crowded` is
+SIMULATED, but for its last rows, which add real images to each other. `types` is SIMULATED.
 """
 
 import sys
 import tempfile
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import tifffile
-from scipy import ndimage
+from scipy import ndimage, stats
 
 import brainscale
 from benchmarks.common import DATA, sized
@@ -23,6 +24,9 @@ from brainscale.synapses.variables import prefixed_table
 from tests.synapses.planting import f1, matches, planted, two_types
 
 SYNBOT = DATA / "synapses" / "synbot"
+# Lone presynaptic and postsynaptic puncta in a µm³.
+STRAYS = (0, 0), (1, 1), (3, 2), (6, 2)
+COLLMAN = DATA / "synapses" / "collman15" / "collman_15_native_res.tiff"
 
 
 def real_images():
@@ -36,15 +40,27 @@ def real_images():
     return found
 
 
+def coarse_images():
+    """The same, with their pixels joined two by two."""
+    return {
+        f"{name} in pixels of {2 * nm:.0f} nm": (
+            [as_bytes(sum(one[:, y::2, x::2] / 4 for y in (0, 1) for x in (0, 1))) for one in images],
+            2 * nm,
+        )
+        for name, (images, nm) in real_images().items()
+    }
+
+
 def count(groups, nm, **options):
     """Count a study of images by condition, each as another animal's. The first is the reference."""
     with tempfile.TemporaryDirectory() as folder:
         rows = []
         for condition, images in groups.items():
             for image in images:
-                tifffile.imwrite(path := Path(folder, f"{len(rows)}.tif"), image, metadata={"axes": "CYX"})
+                axes = "CZYX" if image.ndim == 4 else "CYX"
+                tifffile.imwrite(path := Path(folder, f"{len(rows)}.tif"), image, metadata={"axes": axes})
                 rows.append((path, condition, len(rows)))
-        sheet = pd.DataFrame(rows, columns=["file", "condition", "specimen"])
+        sheet = pd.DataFrame(rows, columns=["file", "condition", "animal"])
         options = {"channels": "Synapsin,PSD95", "voxel_nm": (nm, nm), "pictures": 0, "gallery": 0} | options
         return brainscale.count_synapses(sheet, **options)
 
@@ -55,16 +71,19 @@ def rows_of(result):
 
 def destroyed(image, share, nm):
     """Move the presynaptic channel by 2 µm in this share of the rows. Both stains stay as they were."""
-    altered, is_moved = image.copy(), np.arange(image.shape[1]) % 128 < share * 128
-    altered[0, is_moved] = np.roll(image[0, is_moved], round(2000 / nm), axis=1)
+    altered, is_moved = image.copy(), np.arange(image.shape[-2]) % 128 < share * 128
+    altered[0][..., is_moved, :] = np.roll(image[0][..., is_moved, :], round(2000 / nm), axis=-1)
     return altered
 
 
-def doubled(image, nm):
-    """Add the presynaptic puncta of the image turned about, without their background."""
-    turned = image[0, ::-1, ::-1].astype(float)
-    background = ndimage.grey_opening(ndimage.gaussian_filter(turned, 80 / nm), round(1200 / nm))
-    return np.stack([as_bytes(image[0] + (turned - background).clip(0)), image[1]])
+def doubled(image, nm, channels=(0,)):
+    """Add to some `channels` their own puncta turned about, without their background."""
+    altered = image.copy()
+    for channel in channels:
+        turned = image[channel, ::-1, ::-1].astype(float)
+        background = ndimage.grey_opening(ndimage.gaussian_filter(turned, 80 / nm), round(1200 / nm))
+        altered[channel] = as_bytes(image[channel] + (turned - background).clip(0))
+    return altered
 
 
 def blurred(image, sigma_nm, nm):
@@ -137,13 +156,13 @@ def losses():
             mismatched(images, nm)
     result = brainscale.count_synapses(SYNBOT / "sheet.csv", voxel_nm=(100, 100), independent_images=True)
     print(rows_of(result).drop(columns=["unit", "type", "region"]).round(4).to_string())
-    print(f"False pairs: {1 - result['true_synapses'].sum().item() / result['synapses'].sum().item():.0%}")
+    print(f"False pairs: {np.average(result['false_share'], weights=result['synapses']):.0%}")
 
 
-def dealt_studies(changes_for, studies):
+def dealt_studies(changes_for, studies, sets):
     """Deal each set's images into two groups at random, alter one group, and print what is found."""
     rng = np.random.default_rng(0)
-    for name, (images, nm) in real_images().items():
+    for name, (images, nm) in sets.items():
         animals = animals_of(images)
         for change, alter in changes_for(nm, rng).items():
             tables, altered = [], list(map(alter, animals))
@@ -169,7 +188,7 @@ def exposure():
             "half destroyed": lambda one: destroyed(one, 0.5, nm),
         }
 
-    dealt_studies(changes_for, sized(10, 1))
+    dealt_studies(changes_for, sized(10, 1), real_images())
 
 
 def optics():
@@ -183,7 +202,41 @@ def optics():
             for share in (0.05, 0.15)
         }
 
-    dealt_studies(changes_for, sized(5, 1))
+    dealt_studies(changes_for, sized(5, 1), real_images())
+    dealt_studies(
+        lambda nm, _: {"half destroyed": partial(destroyed, share=0.5, nm=nm)}, sized(10, 1), coarse_images()
+    )
+
+
+def leaks():
+    """Let one channel leak into the other in all the images, and compare them with half or no pairs left."""
+    sets = {
+        name: (images[:8], nm, (nm, nm)) for name, (images, nm) in (real_images() | coarse_images()).items()
+    }
+    voxel_nm = (70, 80.6, 80.6)
+    stack = brainscale.read_volume(COLLMAN, channels="PSD95,synapsin", voxel_nm=voxel_nm).values[::-1]
+    sets["collman15"] = [stack], voxel_nm[1], voxel_nm
+    shares = sized((0.05, 0.15, 0.3), (0.15,))
+    for name, (images, nm, voxel_nm) in sets.items():
+        counted, sound = partial(count, nm=nm, voxel_nm=voxel_nm), None
+        for source, share in [(0, 0), *product((0, 1), shares)]:
+            whole, half, none = (
+                [leaking(destroyed(one, lost, nm), share, source) for one in images] for lost in (0, 0.5, 1)
+            )
+            texts = []
+            for unmix in (False, True):
+                alone, blank = (counted({"one": each}, unmix=unmix) for each in (whole, none))
+                density, left = (each["density"].mean().item() for each in (alone, blank))
+                fold = rows_of(counted({"control": whole, "lost": half}, unmix=unmix)).iloc[0].fold
+                sound = sound or density
+                texts.append(
+                    f"density {density / sound:.2f}, fold {fold:.2f}, without pairs {left / sound:.2f}"
+                )
+            print(
+                f"{name}, {share:.0%} of {('pre', 'post')[source]}: left in, {texts[0]}; by default, "
+                f"{texts[1]}; removed {alone.attrs['unmixed']}",
+                flush=True,
+            )
 
 
 def pasted(image, share, rng):
@@ -233,29 +286,43 @@ def noise():
 
 
 def crowded():
-    def print_counts(name, volumes, truths, **options):
-        for reach_nm in (300, None):
-            results = [
-                brainscale.count_synapses(volume, reach_nm=reach_nm, pictures=0, gallery=0, **options)
-                for volume in volumes
-            ]
-            true, chance, puncta = (
-                sum(result[name].item() for result in results) for name in ("true_synapses", "chance", "post")
-            )
-            reaches = sorted({result.attrs["options"]["reach_nm"] for result in results})
-            print(
-                f"{name}, reach {reaches}: chance {chance / puncta:.2f}, {true / sum(truths):.2f} of planted"
-            )
-
-    rng, repeats = np.random.default_rng(0), range(sized(3, 1))
-    for strays in ((0, 0), (1, 1), (3, 2), (6, 2)):
-        volumes, centres = zip(
-            *(planted((24, 160, 160), 0.9, rng, strays=strays) for _ in repeats), strict=True
+    rng, stack, flat = np.random.default_rng(0), (24, 160, 160), (400, 400)
+    confocal = {"voxel_nm": (300, 100, 100), "elongation": 3, "sigma": (130, 110), "apart_nm": 340}
+    cases = [
+        *((stack, 0.9, {"strays": strays, "apart_nm": nm}) for nm in (340, 0) for strays in STRAYS),
+        ((20, 160, 160), 0.9, {"strays": (0.5, 0.5)} | confocal),
+        *((flat, density, {"strays": strays}) for density, strays in ((0.5, (1, 0.5)), (1, (1, 1)))),
+        # No constant was chosen on the rest.
+        (stack, 0.5, {"strays": (2, 1), "cleft_nm": 200, "apart_nm": 340}),
+        (stack, 1.4, {"strays": (1.5, 0.7), "cleft_nm": 60, "apart_nm": 340, "voxel_nm": (100, 80, 80)}),
+        ((16, 160, 160), 0.5, {"strays": (0.8, 0.3)} | confocal | {"voxel_nm": (400, 120, 120)}),
+        (flat, 0.7, {"strays": (0.6, 0.8), "cleft_nm": 60, "voxel_nm": (60, 60)}),
+        (flat, 0.25, {"strays": (1.5, 0.6), "cleft_nm": 180, "voxel_nm": (130, 130), "sigma": (140, 110)}),
+    ]
+    for shape, density, options in cases:
+        volumes = [planted(shape, density, rng, **options)[0] for _ in range(sized(24, 2))]
+        voxel_nm = volumes[0].attrs["voxel_nm"][-len(shape) :]
+        images = [volume.values.reshape(2, *shape) for volume in volumes]
+        result = count({"one": images}, None, voxel_nm=voxel_nm)
+        shares = result["density"].values / density
+        print(
+            f"{len(shape)}-D, {density} synapses, {options}: {shares.mean():.2f} of planted, standard error "
+            f"{stats.sem(shares):.2f}; reach {result.attrs['options']['reach_nm']:g} nm",
+            flush=True,
         )
-        print_counts(f"Stacks with {strays} strays", volumes, list(map(len, centres)))
-    volumes, tables = zip(*(brainscale.simulate_volume(seed=seed) for seed in repeats), strict=True)
-    truths = [(table["label"] == "excitatory").sum() for table in tables]
-    print_counts("The simulator's grid", volumes, truths, pre="Synapsin", post="PSD95")
+    sums = np.zeros(3)
+    for seed in range(sized(12, 1)):
+        volume, table = brainscale.simulate_volume(seed=seed)
+        result = brainscale.count_synapses(volume, pre="Synapsin", post="PSD95", pictures=0, gallery=0)
+        truth = table.query("label == 'excitatory'")[["z", "y", "x"]].to_numpy()
+        listed = len(matches(result["position"].values, truth, volume.attrs["voxel_nm"])[0])
+        sums += len(truth), result["true_synapses"].item(), listed
+    print(f"The simulator's grid: {sums[1] / sums[0]:.2f} of planted; {sums[2] / sums[0]:.2f} are listed")
+    for name, (images, nm) in real_images().items():
+        real = count({"one": images}, nm)
+        for change, channels in {"post puncta doubled": (1,), "both doubled": (0, 1)}.items():
+            result = count({"one": [doubled(one, nm, channels) for one in images]}, nm, thresholds=real)
+            print(f"{name}, {change}: {(result['density'].mean() / real['density'].mean()).item():.2f}")
 
 
 def types():
@@ -276,7 +343,7 @@ def types():
 
 
 def main(*names):
-    for part in (losses, exposure, optics, noise, crowded, types):
+    for part in (losses, exposure, optics, leaks, noise, crowded, types):
         if part.__name__ in names or not names:
             part()
 

@@ -105,8 +105,9 @@ def refuse_blanks(labels: pd.Series, role: str, where: str) -> None:
     """Refuse a blank in the result of `clean_labels`. The message gives its place by the index."""
     blank = labels.index[labels == ""]
     if len(blank):
+        what = "animal" if role == "specimen" else role
         raise BrainscaleError(
-            f"{where}, {labels.index.name or 'row'} {blank[0]}: the {role} is blank. "
+            f"{where}, {labels.index.name or 'row'} {blank[0]}: the {what} is blank. "
             f"Fill in the column {labels.name!r} on every row."
         )
 

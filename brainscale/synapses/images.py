@@ -4,8 +4,8 @@ A volume is a DataArray (channel, z, y, x), which may be lazy. Its attribute `vo
 (z, y, x). A flat, or 2-D, image is a volume with one section and a voxel depth of 0.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +27,16 @@ _VOXEL_RANGE_NM = (2, 5000)
 
 
 @dataclass(frozen=True)
+class Optics:
+    """What the microscope did to an image, as far as `counting/optics.py` has measured it."""
+
+    leaks: Mapping[tuple[int, int], float] = field(default_factory=dict)
+    """By (source, target) channel: the share of the source's grey levels that shows in the target."""
+    punctum_nm: tuple[float, float] | None = None
+    """The σ of a smoothed punctum along z, and within a section."""
+
+
+@dataclass(frozen=True)
 class StudyImage:
     """One image of a study: its name in the sheet, its volume, and the mask of where to count."""
 
@@ -38,6 +48,7 @@ class StudyImage:
     """(1, 1, y, x), above zero along dendrites, as `counting/dendrites.py` codes it."""
     near: UPath | None = None
     """A path in the same kind of place as its file, if that is not a disk."""
+    optics: Optics = Optics()
 
 
 def with_depth(lengths: Sequence[float]) -> list[float]:

@@ -129,7 +129,7 @@ def simulate_study(fold: float, seed: int) -> Iterator[tuple[dict[str, object], 
             row = {
                 "file": f"images/mouse{animal + 1}_{field + 1}.ome.tif",
                 "condition": condition,
-                "specimen": f"mouse {animal + 1}",
+                "animal": f"mouse {animal + 1}",
                 "planted_synapses": planted,
             }
             yield (

@@ -125,7 +125,8 @@ COUNTS = (
         "synapses": Variable(("image",), "Pairs of all types, with those that chance made"),
         "chance": Variable(("image",), "How many pairs there would be if no punctum had a true partner"),
         "true_synapses": Variable(
-            ("image",), "The pairs beyond chance; about 0 if there are none, and NaN if too crowded to tell"
+            ("image",),
+            "The pairs beyond chance, and the synapses that neighbours hide; NaN if too crowded to tell",
         ),
         "false_share": Variable(("image",), "The share of the pairs that chance made"),
         "density": Variable(("image",), "True synapses per µm³ or, in 2-D, per µm²"),
@@ -134,6 +135,7 @@ COUNTS = (
         "split_post": Variable(_SPLIT, "Postsynaptic puncta"),
         "split_synapses": Variable(_SPLIT, "Pairs"),
         "split_chance": Variable(_SPLIT, "Pairs if no punctum had a true partner"),
+        "split_false_share": Variable(_SPLIT, "The share of the pairs that chance made"),
         "split_true_synapses": Variable(_SPLIT, "True synapses"),
         "split_density": Variable(_SPLIT, "True synapses per µm³ or µm²"),
         "split_pair_density": Variable(_SPLIT, "Pairs per µm³ or µm²"),

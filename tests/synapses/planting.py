@@ -3,6 +3,7 @@
 import numpy as np
 import tifffile
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from brainscale import make_volume
@@ -12,12 +13,28 @@ VOXEL = (70, 100, 100)
 _MARGIN_NM = 500
 
 
-def planted(shape, density, rng, *, strays=(0, 0), gain=1.0, background=5, sigma=(110, 80)):
+def planted(
+    shape,
+    density,
+    rng,
+    *,
+    strays=(0, 0),
+    gain=1.0,
+    background=5,
+    sigma=(110, 80),
+    cleft_nm=120,
+    voxel_nm=VOXEL,
+    leaks=(0, 0),
+    apart_nm=0,
+    elongation=1,
+):
     """A volume of `density` synapses per µm³, or per µm² if the shape is (y, x), and their centres in voxels.
 
     The tissue goes on beyond the image. `strays` are each channel's lone puncta, in the same unit.
+    `leaks` are the shares of the other channel's light that each channel gets, before photons are counted.
+    Synapses lie at least `apart_nm` from each other. The optics stretch puncta along z by `elongation`.
     """
-    voxel = np.array(VOXEL[-len(shape) :], float)
+    voxel = np.array(voxel_nm[-len(shape) :], float)
     extent = np.multiply(shape, voxel)
 
     def scatter(per_unit):
@@ -25,20 +42,24 @@ def planted(shape, density, rng, *, strays=(0, 0), gain=1.0, background=5, sigma
         return rng.uniform(-_MARGIN_NM, extent + _MARGIN_NM, (count, len(shape))) - voxel / 2
 
     centres = scatter(density)
+    while apart_nm and len(close := KDTree(centres).query_pairs(apart_nm, output_type="ndarray")):
+        centres[close[:, 0]] = scatter(density)[: len(close)]
     across = rng.normal(size=centres.shape)
-    sides = centres + 120 * across / np.linalg.norm(across, axis=1, keepdims=True), centres
+    sides = centres + cleft_nm * across / np.linalg.norm(across, axis=1, keepdims=True), centres
     tissue = np.zeros((2, *shape), np.float32)
     for image, own, lone, width in zip(tissue, sides, strays, sigma, strict=True):
         at = np.concatenate([own, scatter(lone)])
-        first = np.rint(at / voxel).astype(int) - (reach := int(3 * width / voxel.min()) + 1)
+        widths = width * np.array([elongation, 1, 1][-len(shape) :])
+        first = np.rint(at / voxel).astype(int) - (reach := int(3 * (widths / voxel).max()) + 1)
         values, places = 100 * rng.lognormal(0, 0.3, len(at)), np.zeros(len(at), int)
         for axis, size in enumerate(shape):
             steps = first[:, axis, None] + np.arange(2 * reach + 1)
-            curve = np.exp(-0.5 * ((steps * voxel[axis] - at[:, axis, None]) / width) ** 2)
+            curve = np.exp(-0.5 * ((steps * voxel[axis] - at[:, axis, None]) / widths[axis]) ** 2)
             spread = (slice(None), *[None] * axis)
             values = values[..., None] * (curve * ((steps >= 0) & (steps < size)))[spread]
             places = places[..., None] * size + steps.clip(0, size - 1)[spread]
         image += np.bincount(places.ravel(), values.ravel(), image.size).reshape(shape)
+    tissue += np.reshape(leaks, (2, *[1] * len(shape))) * tissue[::-1]
     data = rng.poisson(gain * (tissue + background)).astype(np.uint16)
     inside = ((centres >= -voxel / 2) & (centres < extent - voxel / 2)).all(axis=1)
     return make_volume(data, CHANNELS, voxel.tolist()), centres[inside] / voxel

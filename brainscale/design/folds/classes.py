@@ -57,9 +57,9 @@ def outer_folds(
             counts = np.bincount(codes[train], minlength=len(classes))
             if counts.min() < 2:
                 raise BrainscaleError(
-                    f"Holding out specimens leaves {counts.min()} cubes of the class "
+                    f"Holding out animals leaves {counts.min()} cubes of the class "
                     f"{classes[int(counts.argmin())]!r} to train on. Label that class in more "
-                    "specimens, or pass --no-group-by-specimen."
+                    "animals, or pass --no-group-by-specimen."
                 )
     return folds
 

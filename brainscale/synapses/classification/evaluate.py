@@ -215,10 +215,10 @@ def _describe_folds(data: LabelledCubes, folds: np.ndarray) -> str:
     """Name the scheme of validation, as it follows "by" or "from" in a sentence."""
     count = len(np.unique(folds[0]))
     if data.groups is not None and count == data.groups.max() + 1:
-        return f"leaving out one of {count} specimens at a time"
+        return f"leaving out one of {count} animals at a time"
     if count == folds.shape[1]:
         return "leaving out one cube at a time"
-    whole = "" if data.groups is None else " of whole specimens"
+    whole = "" if data.groups is None else " of whole animals"
     return f"{count} folds{whole}" + (f", mean of {len(folds)} shuffles" if len(folds) > 1 else "")
 
 

@@ -106,7 +106,7 @@ def _specimen_numbers(cubes: xr.Dataset) -> np.ndarray | None:
     names, groups = np.unique(cubes["specimen"].values.astype(str), return_inverse=True)
     if len(names) > 1 and names[0] == "":
         raise BrainscaleError(
-            f"The cubes {listing(cubes['synapse'].values[groups == 0])} have no specimen, but others do. "
+            f"The cubes {listing(cubes['synapse'].values[groups == 0])} have no animal, but others do. "
             "Fill it in, or pass --no-group-by-specimen."
         )
     return groups if len(names) > 1 else None

@@ -1,8 +1,8 @@
 """`count_synapses`: count the synapses in every image of a study, and compare its conditions.
 
 A pair is a postsynaptic punctum with presynaptic signal within reach, and the true synapses are the pairs
-beyond those that chance makes. All the images share one threshold for each channel, which is set without
-regard to their conditions.
+beyond those that chance makes, with those that a brighter neighbour hides. All the images share one threshold
+for each channel, which is set without regard to their conditions.
 """
 
 from collections.abc import Sequence
@@ -32,13 +32,14 @@ from brainscale.synapses.counting.measures import (
     compared_measures,
     split_variables,
 )
+from brainscale.synapses.counting.optics import measure_optics, with_optics
 from brainscale.synapses.counting.reach import choose_reach
 from brainscale.synapses.counting.regions import study_regions
 from brainscale.synapses.counting.rivals import bleed_through_rival, crowding_rival, focus_rival
 from brainscale.synapses.counting.synapse_types import ALL, SynapseType, for_model, roles_of, synapse_types
 from brainscale.synapses.detection.blocks import detection_estimate
 from brainscale.synapses.detection.candidates import no_density_notes
-from brainscale.synapses.detection.channel_levels import estimate_levels
+from brainscale.synapses.detection.channel_levels import ChannelLevels, estimate_levels
 from brainscale.synapses.detection.densities import per_tissue
 from brainscale.synapses.detection.detector import ChannelRoles
 from brainscale.synapses.detection.previews import plan_previews, preview_variables, sample_candidates
@@ -82,6 +83,7 @@ def count_synapses(
     dendrite_channel: str | None = None,
     one_region: bool = False,
     independent_images: bool = False,
+    unmix: bool = True,
     skip_bad: bool = False,
     channels: str | Sequence[str] = (),
     voxel_nm: Sequence[float] | None = None,
@@ -116,7 +118,7 @@ def count_synapses(
     >>> import brainscale as bs
     >>> volume, planted = bs.simulate_volume((12, 48, 48))
     >>> result = bs.count_synapses(volume, pre="Synapsin", post="PSD95")
-    >>> 0 < result["true_synapses"].item() <= result["synapses"].item() <= result["post"].item()
+    >>> 0 < result["synapses"].item() <= result["post"].item()
     True
     """
     settings = CountOptions.of(locals())
@@ -185,9 +187,17 @@ def _count(
     if settings.dendrite_channel:
         (channel,) = channel_indices([settings.dendrite_channel], names, "--dendrite-channel")
         images = with_dendrites(images, channel, checkpoints)
-    settings, used = _choose_thresholds(others[0] or images, others[1], given, roles, settings, checkpoints)
+    standard, controls = others[0] or images, others[1]
+    matched, levels = match_smoothing(standard, roles, settings, checkpoints)
+    measured = measure_optics(levels, roles, matched, checkpoints)
+    images, standard, controls = (with_optics(each, measured.optics) for each in (images, standard, controls))
+    if measured.optics.leaks:  # Leaked puncta were among those that set the levels.
+        matched, levels = match_smoothing(standard, roles, settings, checkpoints, "unmixed")
+    settings = matched
+    used = _choose_thresholds(first, levels, controls, given, roles, settings, checkpoints)
     if settings.reach_nm is None:
-        reach_nm = choose_reach(used.levels.tiles, types, roles, used.values, settings, checkpoints)
+        tiles = [tile.with_optics(measured.optics) for tile in levels.tiles]
+        reach_nm = choose_reach(tiles, types, roles, used.values, settings, checkpoints)
         settings = settings.model_copy(update={"reach_nm": reach_nm})
     conditions = list(study.sheet.get("condition", ()))
     previews = plan_previews(images, (roles.post, roles.pre), used.levels, settings, conditions)
@@ -225,6 +235,7 @@ def _count(
     )
     notes = [
         *used.notes(),
+        *measured.notes(names),
         *_sheet_notes(study, table, settings),
         *design_notes(design),
         *counts.notes,
@@ -241,6 +252,9 @@ def _count(
         pre=[names[channel] for channel in roles.pre],
         post=[names[channel] for channel in roles.post],
         threshold_tenths=used.tenths,
+        unmixed=[
+            [names[source], names[target], share] for (source, target), share in measured.optics.leaks.items()
+        ],
         greatest_intensities=[float(column.max(initial=0)) for column in result["intensity"].values.T],
         reference=", ".join(factor.levels[0] for factor in design.factors if factor.levels),
         comparison_titles=[comparison.title for comparison in design.comparisons],
@@ -292,16 +306,16 @@ def channel_roles(
 
 
 def _choose_thresholds(
-    images: Sequence[StudyImage],
+    volume: xr.DataArray,
+    levels: ChannelLevels,
     control_images: Sequence[StudyImage],
     given: dict[str, float] | None,
     roles: ChannelRoles,
     settings: CountOptions,
     checkpoints: Checkpoints,
-) -> tuple[CountOptions, Thresholds]:
-    """Set the smoothing and thresholds from the images. Controls, a table and the options then override."""
-    settings, levels = match_smoothing(images, roles, settings, checkpoints)
-    used = Thresholds.of(images[0].volume, levels, roles, settings.threshold or THRESHOLD_TENTHS)
+) -> Thresholds:
+    """Set the thresholds from the images' levels. Controls, a table and the options then override."""
+    used = Thresholds.of(volume, levels, roles, settings.threshold or THRESHOLD_TENTHS)
     if control_images:
         used.raise_over_controls(estimate_levels(control_images, settings, checkpoints, "controls"))
     if given is not None:
@@ -310,7 +324,7 @@ def _choose_thresholds(
         if value is not None:
             for channel in side:
                 used.set_given(channel, value)
-    return settings, used
+    return used
 
 
 def _comparison(
@@ -381,6 +395,6 @@ def _sheet_notes(study: ImageStudy, table: pd.DataFrame, settings: CountOptions)
     if (table["unit"] == "image").any() and not settings.independent_images:
         return [
             "The ratios have no interval or p, since the sheet does not say which images come from one "
-            "animal or culture. Add a column 'specimen'. If no two do, give --independent-images."
+            "animal or culture. Add a column 'animal'. If no two do, give --independent-images."
         ]
     return []

@@ -29,7 +29,7 @@ class ModelCalls(NamedTuple):
 def split_sums(sums: Mapping[str, np.ndarray], has_dendrites: bool) -> dict[str, np.ndarray]:
     """Return the result's `split_` variables without that prefix, from sums that end with the whole image."""
     names = [
-        *("pre", "post", "synapses", "chance", "true_synapses", "density", "pair_density"),
+        *("pre", "post", "synapses", "chance", "false_share", "true_synapses", "density", "pair_density"),
         *("tissue", "inner_tissue", *SIZES, *INTENSITIES),
     ]
     if has_dendrites:
@@ -37,9 +37,9 @@ def split_sums(sums: Mapping[str, np.ndarray], has_dendrites: bool) -> dict[str,
     return {name: sums[name][..., :-1] for name in names}
 
 
-def false_share(true: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Return the share of the pairs that chance made. It is NaN without pairs."""
-    return (1 - per_tissue(true, pairs)).clip(0, 1)
+def pooled_false_share(shares: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Pool shares of false pairs along their last axis. That is NaN without pairs, or if one is blank."""
+    return per_tissue(np.where(pairs, shares * pairs, 0).sum(axis=-1), pairs.sum(axis=-1))
 
 
 def counts_dataset(
@@ -57,7 +57,7 @@ def counts_dataset(
         name: sums[name][..., -1].sum(axis=1)
         for name in ("synapses", "chance", "true_synapses", "density", "pair_density")
     }
-    totals["false_share"] = false_share(totals["true_synapses"], totals["synapses"])
+    totals["false_share"] = pooled_false_share(sums["false_share"][..., -1], sums["synapses"][..., -1])
     for side in ("pre", "post"):  # Types may share a side, whose puncta count once.
         distinct = {getattr(kind, side): index for index, kind in enumerate(types)}
         totals[side] = sums[side][:, list(distinct.values()), -1].sum(axis=1)
@@ -76,9 +76,8 @@ def counts_dataset(
         listed |= {"label": calls.labels[candidate], "confidence": calls.confidence[candidate]}
         if calls.probability is not None:
             listed["probability"] = calls.probability[candidate].astype(np.float32)
-            for values in (totals["chance"], totals["false_share"]):
-                values[:] = np.nan
-            split["chance"] = np.full_like(split["chance"], np.nan)
+            for name in ("chance", "false_share"):
+                totals[name], split[name] = (np.full_like(each[name], np.nan) for each in (totals, split))
         for name, values in _by_class(
             listed, calls.classes, sums["density"][:, 0], calls.probability is None
         ).items():

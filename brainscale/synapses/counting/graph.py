@@ -83,11 +83,11 @@ class SearchedStudy:
         sampled: np.ndarray,
     ) -> BatchCounts:
         """Run the second round. The arguments are as in a `BatchPlan`, but for the whole study."""
-        is_counted = np.isfinite(self.by_image["true_synapses"])
+        is_counted = np.isfinite(self.by_image["true_pairs"])
         offsets = (
             (self.by_image[name] * is_counted[..., None]).sum(axis=0) for name in ("offsets", "decoy_offsets")
         )
-        true = np.nansum(self.by_image["true_synapses"], axis=0)
+        true = np.nansum(self.by_image["true_pairs"], axis=0)
         likelihoods = np.array(list(map(offset_likelihoods, *offsets, true)))
         firsts = [0, *np.cumsum(self.by_image["candidates"]).tolist()]
         names = [image.name for image in self._images] if len(self._images) > 1 else [""]

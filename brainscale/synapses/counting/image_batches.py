@@ -14,7 +14,7 @@ import numpy as np
 
 from brainscale.synapses.counting import exposure
 from brainscale.synapses.counting.measures import tally
-from brainscale.synapses.counting.pairing import Pairing, pair, pair_probabilities, true_synapses
+from brainscale.synapses.counting.pairing import Pairing, overlapping, pair, pair_probabilities, true_share
 from brainscale.synapses.counting.rivals import image_optics
 from brainscale.synapses.counting.synapse_types import SynapseType
 from brainscale.synapses.detection.candidates import ImageCandidates, blank_notes
@@ -77,7 +77,7 @@ class PairedImages:
         return replace(self, pairings=pairings)
 
     def distances(self) -> Columns:
-        """Return, by image and type: histograms of the pairs' and decoys' offsets, and the true number."""
+        """Return, by image and type: histograms of the pairs' and decoys' offsets, and the true pairs."""
         columns = [[self.roles.partners.index(channel) for channel in kind.partners] for kind in self.types]
         offsets = [
             [np.bincount(each.offset[each.is_paired], minlength=OFFSET_BINS) for each in pairings]
@@ -88,7 +88,7 @@ class PairedImages:
         return {
             "offsets": np.array(offsets),
             "decoy_offsets": np.stack([decoys[:, of_type].sum(axis=1) for of_type in columns], axis=1),
-            "true_synapses": true_synapses(*np.moveaxis(sums, -1, 0)),
+            "true_pairs": true_share(np.moveaxis(sums, -1, 0)) * np.sum(offsets, axis=-1),
         }
 
     def sums(self, regions: Sequence[np.ndarray]) -> Columns:
@@ -105,6 +105,10 @@ class PairedImages:
         tallies = by_region("tallies").swapaxes(1, 2)
         for side in ("pre", "post"):
             sums[side] = tallies[:, [self.roles.tallied.index(getattr(kind, side)) for kind in self.types]]
+        if self.found[0].is_stack:
+            per_um3 = np.nan_to_num(per_tissue(sums["inner_true"], sums["inner_tissue"][:, None]))
+            for name, seen in (("true_synapses", "true_pairs"), ("inner_true", "inner_true_pairs")):
+                sums[name] -= overlapping(sums[name], sums[seen], per_um3)
         for name, count in (("density", "inner_true"), ("pair_density", "inner_pairs")):
             sums[name] = per_tissue(sums[count], sums["inner_tissue"][:, None])
         return sums
@@ -158,7 +162,7 @@ class PairedBatch:
         return sum(
             values.nbytes
             for each in self.with_faint
-            for values in (*each.pictures, each.decoy_signals, each.decoy_covers, each.heights, each.sizes)
+            for values in (*each.pictures, each.decoy_signals, each.has_room, each.heights, each.sizes)
         )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from brainscale.design.comparison import pooled
-from brainscale.synapses.counting.pairing import Pairing, true_synapses
+from brainscale.synapses.counting.pairing import Pairing, true_share, true_synapses
 from brainscale.synapses.counting.synapse_types import ALL, SynapseType
 from brainscale.synapses.detection.candidates import ImageCandidates
 from brainscale.synapses.detection.densities import per_tissue
@@ -60,19 +60,21 @@ def tally(
 
     `regions` has each image's (label, region) members.
 
-    Returns `synapses` (the pairs), `chance`, `true_synapses`, `inner_true` and `inner_pairs` (those clear of
-    the faces), the inner pairs' mean sizes and intensities, and `uncovered`: the share of the decoys that
-    have no partner.
+    Returns `synapses` (the pairs), `chance`, `false_share`, `true_synapses`, and `true_pairs`, which are
+    those of them that were seen. `inner_pairs`, `inner_true` and `inner_true_pairs` are those clear of the
+    faces. There are also the inner pairs' mean sizes and intensities, and `uncovered`: the share of the
+    decoys that have no partner.
     """
-    sums = np.zeros((12, len(found), len(types), regions[0].shape[1] + 1))
+    sums = np.zeros((15, len(found), len(types), regions[0].shape[1] + 1))
     for image, (each, members) in enumerate(zip(found, regions, strict=True)):
         members = np.column_stack([members, np.ones(len(members))])
         for index, (kind, pairing) in enumerate(zip(types, pairings[image], strict=True)):
             labels = each.labels.searchsorted(each.label[pairing.rows])
             is_inner = each.is_inner[pairing.rows]
             terms = pairing.terms()
-            columns = [(labels, values) for values in (*terms, *(terms * is_inner))]
             is_measured = pairing.is_paired & is_inner
+            seen = pairing.is_paired, is_measured, pairing.chance
+            columns = [(labels, values) for values in (*terms, *(terms * is_inner), *seen)]
             sizes, heights = (v.take(pairing.rows[is_measured], axis=0) for v in (each.sizes, each.heights))
             for values in (sizes, heights):
                 columns += [
@@ -81,16 +83,20 @@ def tally(
             sums[:, image, index] = (
                 np.array([np.bincount(*column, len(members)) for column in columns]) @ members
             )
-    means = dict(zip((*SIZES, *INTENSITIES), per_tissue(sums[8:], sums[5]), strict=True))
-    true = np.array([true_synapses(*sums[:4]), true_synapses(*sums[4:8])])
+    whole, inner, (pairs, inner_pairs, chance), measured = np.split(sums, [4, 8, 11])
+    means = dict(zip((*SIZES, *INTENSITIES), per_tissue(measured, inner_pairs), strict=True))
+    true = np.array([true_synapses(*whole), true_synapses(*inner)])
     true[:, np.isnan(true).any(axis=0)] = np.nan  # So that there is a count only with a density.
     return means | {
-        "synapses": sums[1].round().astype(np.int64),
-        "chance": sums[2],
+        "synapses": pairs.round().astype(np.int64),
+        "chance": chance,
+        "false_share": np.where((pairs > 0) & np.isfinite(true[0]), 1 - true_share(whole).clip(0), np.nan),
         "true_synapses": true[0],
         "inner_true": true[1],
-        "inner_pairs": sums[5],
-        "uncovered": 1 - per_tissue(sums[2], sums[0]),
+        "inner_pairs": inner_pairs,
+        "true_pairs": true_share(whole) * pairs,
+        "inner_true_pairs": true_share(inner) * inner_pairs,
+        "uncovered": 1 - per_tissue(whole[2], whole[0]),
     }
 
 

@@ -5,10 +5,12 @@ chance, s, is the share of decoy points around the puncta that have such signal 
 method of proteomics. Only a punctum without a true partner can gain a false one, so the T true synapses add
 T (1 − s') pairs to the sN of chance, where s' is the chance around them. Hence T = (P − sN) / (1 − s').
 
-Two things keep this from running low in crowded tissue.
-- A decoy stands for a lone punctum, and none is ever seen on top of another. So decoys that lie on a punctum
-  are left out. They would find that punctum's true partner, and overstate the chance.
-- Synapses lie where presynaptic signal is commoner than around lone puncta. So s' is taken around the pairs.
+Synapses lie where presynaptic signal is commoner than around lone puncta, so s' is taken around the pairs.
+
+In crowded tissue, the optics also merge puncta, and only the higher is seen. The decoys measure that too, as
+astronomers measure the completeness of a catalogue with artificial stars. Each is a place where the punctum
+might have been. If a higher punctum lies there, it would have been hidden. So the chance is taken over the
+decoys where it has room, and all the sums weigh it by one over their share (Horvitz and Thompson, 1952).
 
 Where there are no true synapses, T scatters around zero. It is left negative there, since cutting it off
 would bias every mean.
@@ -26,6 +28,10 @@ from brainscale.synapses.detection.kernels.puncta import NO_DECOY
 MOST_CHANCE = 0.8
 """Above this chance, an error of a few hundredths in it would swamp the true synapses, so none is given."""
 
+APART_NM = 300
+"""In three dimensions, the centres of two synapses are at least this far apart. Among 148 that were traced in
+electron micrographs (Collman et al., 2015), one pair lies within 340 nm, where chance would put ten."""
+
 # The chance around the pairs is eked out with this many that have the mean chance of all the puncta.
 _PRIOR_PAIRS = 4
 # A punctum's own few decoys are eked out with this many that have its image's mean chance.
@@ -40,15 +46,18 @@ class Pairing(NamedTuple):
     rows: np.ndarray
     is_paired: np.ndarray
     chance: np.ndarray
-    """The share of each one's decoys that have a partner."""
+    """The share of each one's decoys with room that have a partner."""
     decoys: np.ndarray
     """How many decoys that is a share of."""
+    weight: np.ndarray
+    """How many puncta each stands for: itself, and those of its height that higher ones hide."""
     offset: np.ndarray
     """The bin of the distance to its strongest partner."""
 
     def terms(self) -> np.ndarray:
         """Return (4, candidate): what each adds to the four sums that `true_synapses` takes."""
-        return np.array([np.ones(len(self.rows)), self.is_paired, self.chance, self.chance * self.is_paired])
+        paired = self.weight * self.is_paired
+        return np.array([self.weight, paired, self.weight * self.chance, paired * self.chance])
 
 
 def pair(found: PartnerSignals, kind: SynapseType, roles: ChannelRoles, levels: np.ndarray) -> Pairing:
@@ -68,13 +77,14 @@ def pair(found: PartnerSignals, kind: SynapseType, roles: ChannelRoles, levels: 
         decoy_is_paired |= found.decoy_signals[:, column].take(rows, axis=0) > least
         offset = np.where(signals > strongest, found.offsets[rows, column], offset)
         strongest = np.maximum(strongest, signals)
-    is_decoy = found.decoy_covers.take(rows, axis=0) <= steps[found.found_in[rows], None]
-    decoys, paired = (
-        np.einsum("nd->n", each.view(np.uint8)) for each in (is_decoy, is_decoy & decoy_is_paired)
-    )
+    has_room = found.has_room.take(rows, axis=0)
+    decoys, paired = (np.einsum("nd->n", each.view(np.uint8)) for each in (has_room, decoy_is_paired))
     # A punctum without decoys has the chance of the others. An image can be too small to have room for any.
     usual = paired.sum() / max(decoys.sum(), 1)
-    return Pairing(rows, is_paired, np.where(decoys, paired / np.maximum(decoys, 1), usual), decoys, offset)
+    chance = np.where(decoys, paired / np.maximum(decoys, 1), usual)
+    # Its own place is one more with room. That makes the weight unbiased, although the decoys are few.
+    weight = (found.decoys[rows] + 1.0) / (decoys + 1.0)
+    return Pairing(rows, is_paired, chance, decoys, weight, offset)
 
 
 def true_synapses(
@@ -88,6 +98,21 @@ def true_synapses(
     return np.minimum(
         (pairs - chance) / np.where(around_pairs <= MOST_CHANCE, 1 - around_pairs, np.nan), pairs
     )
+
+
+def true_share(sums: np.ndarray) -> np.ndarray:
+    """Return the share of the pairs that is true, from the four sums. It can be negative."""
+    return true_synapses(*sums) / np.maximum(sums[1], 1)
+
+
+def overlapping(true: np.ndarray, seen: np.ndarray, per_um3: np.ndarray) -> np.ndarray:
+    """Return how many of a stack's `true` synapses the weights added in error, beyond those that were `seen`.
+
+    The weights take a punctum to lie anywhere, but no synapse lies within `APART_NM` of another. Half of the
+    others that chance would put there are higher.
+    """
+    higher = per_um3.clip(0) * 4 / 3 * np.pi * (APART_NM / 1000) ** 3 / 2
+    return np.minimum(true * higher / (1 + higher), true - seen).clip(0)
 
 
 def offset_likelihoods(observed: np.ndarray, decoy_offsets: np.ndarray, true: float) -> np.ndarray:
@@ -107,24 +132,26 @@ def pair_probabilities(pairing: Pairing, found: ImageCandidates, likelihoods: np
     """Return the probability that each candidate is a true synapse, which is 0 if it is unpaired.
 
     A pair's odds rise with the likelihood of its distance, and fall with the chance around it. Under each of
-    the mask's labels, they are scaled so that the probabilities add up to the true number.
+    the mask's labels, they are scaled so that the probabilities add up to the number of true pairs.
     """
     probabilities, labels = np.zeros(len(pairing.rows)), found.label[pairing.rows]
     terms, decoys = pairing.terms(), pairing.decoys
     for label in found.labels:
         is_here = labels == label
         is_pair, sums = is_here & pairing.is_paired, terms @ is_here
-        true = float(true_synapses(*sums))
-        if np.isnan(true):
+        share = float(true_share(sums))
+        if np.isnan(share):
             probabilities[is_pair] = np.nan
-        elif true >= sums[1] - 1e-6:
+        elif share >= 1 - 1e-6:
             probabilities[is_pair] = 1
-        elif true > 0:
+        elif share > 0:
             usual = sums[2] / sums[0]
             local = (pairing.chance[is_pair] * decoys[is_pair] + _PRIOR_DECOYS * usual) / (
                 decoys[is_pair] + _PRIOR_DECOYS
             )
-            probabilities[is_pair] = _summing_to(true, likelihoods[pairing.offset[is_pair]] / local)
+            probabilities[is_pair] = _summing_to(
+                share * len(local), likelihoods[pairing.offset[is_pair]] / local
+            )
     return probabilities
 
 

@@ -15,13 +15,11 @@ from brainscale.synapses.counting.pairing import pair, true_synapses
 from brainscale.synapses.counting.synapse_types import SynapseType
 from brainscale.synapses.detection import detector
 from brainscale.synapses.detection.candidates import PartnerSignals
-from brainscale.synapses.detection.channel_levels import ImageTile, measure_tiles
+from brainscale.synapses.detection.channel_levels import ImageTile, few_tiles, measure_tiles
 from brainscale.synapses.detection.detector import BlockVoxels, ChannelRoles
 from brainscale.synapses.options.detection import REACH_NM, SHORTER_REACHES_NM, CountOptions
 
 REACHES_NM = (REACH_NM, *SHORTER_REACHES_NM)
-# The most tiles in which the reaches are tried.
-_MOST_TILES = 12
 # Up to this chance, the decoys' errors are at most doubled.
 _FAIR_CHANCE = 0.5
 # Up to this one, a reach is kept if so few puncta are lone that those errors hardly matter.
@@ -41,12 +39,8 @@ def choose_reach(
     """Return the longest of `REACHES_NM` that suits every type, from some of the sampled `tiles`."""
     if not tiles:
         return float(REACH_NM)
-    # Drawn at random, since a fixed step could fall in line with a pattern in the images' names.
-    picks = np.sort(np.random.default_rng(0).permutation(len(tiles))[:_MOST_TILES])
     measure = partial(_sums, types, roles, thresholds)
-    parts = measure_tiles(
-        [tiles[n] for n in picks], measure, options, checkpoints, "reach", "Setting the reach"
-    )
+    parts = measure_tiles(few_tiles(tiles), measure, options, checkpoints, "reach", "Setting the reach")
     sums = np.array([part["sums"] for part in parts])
     return float(REACHES_NM[max(*map(_first_fair, sums.sum(axis=0)), _first_countable(sums))])
 

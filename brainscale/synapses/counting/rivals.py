@@ -24,11 +24,10 @@ from brainscale.synapses.counting.verdicts import Rival
 from brainscale.synapses.detection.candidates import ImageCandidates
 from brainscale.synapses.detection.densities import per_tissue
 from brainscale.synapses.detection.detector import ChannelRoles
+from brainscale.synapses.detection.geometry import gaussian_width
 
 # Puncta over this share of their image's own bright one are measured, if there are at least this many.
 _BRIGHT_SHARE, _LEAST_PUNCTA = 0.5, 5
-# A punctum that keeps less than this share of its height on its flank is too small to measure there.
-_LEAST_FLANK = 0.01
 # In blurred copies of real images, densities fell as up to the 4.2nd power of the width, even with own
 # thresholds.
 _FOCUS_POWER = 5
@@ -56,8 +55,7 @@ def image_optics(
         heights, contrasts = found.puncta_heights[source], found.puncta_contrasts[source]
         is_bright = (heights > _BRIGHT_SHARE * brightness[source] * study_bright[source]) & (contrasts > 0)
         if len(heights := heights[is_bright]) >= _LEAST_PUNCTA:
-            kept = max(1 - _median(contrasts[is_bright] / heights), _LEAST_FLANK)
-            widths[source] = found.flank_nm / np.sqrt(-2 * np.log(min(kept, 1 - _LEAST_FLANK)))
+            widths[source] = gaussian_width(_median(contrasts[is_bright] / heights), found.flank_nm)
         for target, (shared, own) in zip(roles.opposite(source), found.puncta_detail[source], strict=True):
             has_detail = (own > 0) & np.isfinite(shared)
             if study_bright[target] and np.count_nonzero(has_detail) >= _LEAST_PUNCTA:
@@ -135,7 +133,7 @@ def crowding_rival(
     At worst it hides all in the tissue that it covers, so a number changes as the share `uncovered` does.
     Sizes are means over all pairs, so they may change either way as the share of false pairs does.
     """
-    false_shares = np.nan_to_num(1 - per_tissue(own["true_synapses"], own["synapses"]), nan=1).clip(0, 1)
+    false_shares = np.nan_to_num(own["false_share"], nan=1)
     sizes = _as_sizes(stand_in_measures(np.exp(false_shares), own, result, animals))
     filled = (*_with_blanks_filled(split_variables(result)), *_with_blanks_filled(own))
     cases = [compared_measures(split, result, animals) for split in filled]

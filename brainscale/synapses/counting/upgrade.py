@@ -29,7 +29,7 @@ def upgrade_counts(result: xr.Dataset) -> xr.Dataset:
     images, pairs, rows = (result.sizes[dim] for dim in ("image", "synapse", "comparison"))
     unknown, channels = np.full(images, np.nan), channels_of(result)
     by_image = {name: result[name].values for name in ("pre", "post", "synapses", "chance", "density")}
-    by_image |= {"true_synapses": unknown, "pair_density": by_image["density"]}
+    by_image |= {"true_synapses": unknown, "false_share": unknown, "pair_density": by_image["density"]}
     is_inner, heights = result["is_inner"].values, result["intensity"].values
     source = result["source"].values[is_inner]
     for prefix, side in (("", "post"), ("pre_", "pre")):

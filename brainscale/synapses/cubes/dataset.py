@@ -20,7 +20,7 @@ UNCLASSIFIED = "candidate"
 CUBES: dict[str, Variable] = {
     "cubes": Variable(("synapse", "channel", *ZYX), "Brightness; NaN past the edge of the volume"),
     "label": Variable(("synapse",), "The class given in the labels; empty if none"),
-    "specimen": Variable(("synapse",), "The specimen that the cube came from"),
+    "specimen": Variable(("synapse",), "The animal that the cube came from"),
     "position": Variable(("synapse", "axis"), "The cube's centre in the volume, in voxels from 0"),
     "file": Variable(("synapse",), "The image that the cube was cut from, where there are several"),
     "left_out_id": Variable(("left_out",), "Id of a row that was not used"),

@@ -34,7 +34,7 @@ _WORKING_COPIES = 4
 # The detector's arrays that have a row for each candidate.
 CANDIDATE_ARRAYS = (
     *("at", "found_in", "group", "label", "strength", "heights", "sizes", "is_inner", "section"),
-    *("signals", "offsets", "decoy_covers", "decoy_signals"),
+    *("signals", "offsets", "has_room", "decoy_signals", "decoys"),
 )
 
 
@@ -50,6 +50,7 @@ class ImageBlock:
     core: tuple[slice, ...]
     spacing: int
     lengths: DetectorLengths
+    leaks: Mapping[tuple[int, int], float]
 
     @classmethod
     def of(
@@ -61,7 +62,7 @@ class ImageBlock:
         has_margin: bool = True,
     ) -> "ImageBlock":
         """Return the block whose core begins at the voxel `start`, and has at most `size` voxels."""
-        lengths, shape = lengths_of(image.volume, options), image.volume.shape[1:]
+        lengths, shape = lengths_of(image.volume, options, image.optics.punctum_nm), image.volume.shape[1:]
         margin = geometry_of(lengths).margin if has_margin else np.zeros(3, int)
         low, stop = np.maximum(start - margin, 0), np.minimum(np.add(start, size), shape)
         volume, mask, dendrites = image.volume, image.mask, image.dendrites
@@ -74,7 +75,9 @@ class ImageBlock:
                 dendrites = dendrites.isel(y=region["y"], x=region["x"])
         spacing = int(np.clip(np.sqrt(np.prod(shape) / _SAMPLED_VOXELS), 1, _WIDEST_SPACING))
         core = tuple(map(slice, start - low, stop - low))
-        return cls(volume, mask, options.one_region, dendrites, low, core, spacing, lengths)
+        return cls(
+            volume, mask, options.one_region, dendrites, low, core, spacing, lengths, image.optics.leaks
+        )
 
     def read(self) -> BlockVoxels:
         images = read_region(self.volume)
@@ -86,7 +89,9 @@ class ImageBlock:
             labels = (dendrites > 0) * (np.int64(1) if labels is None else labels)
         if labels is not None:
             labels = np.broadcast_to(labels, images.shape[1:])
-        return BlockVoxels(images, labels, dendrites, self.corner, self.core, self.spacing, self.lengths)
+        return BlockVoxels(
+            images, labels, dendrites, self.corner, self.core, self.spacing, self.lengths, self.leaks
+        )
 
 
 class BlockJob(NamedTuple):
@@ -167,7 +172,9 @@ def _packed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {"record": record}
 
 
-def lengths_of(volume: xr.DataArray, options: SearchOptions) -> DetectorLengths:
+def lengths_of(
+    volume: xr.DataArray, options: SearchOptions, punctum_nm: tuple[float, float] | None = None
+) -> DetectorLengths:
     """Return the detector's lengths for a volume. Only counting has decoys, and an option for the reach."""
     return DetectorLengths(
         tuple(volume.attrs["voxel_nm"]),
@@ -175,6 +182,7 @@ def lengths_of(volume: xr.DataArray, options: SearchOptions) -> DetectorLengths:
         options.separation_nm,
         (options.reach_nm if isinstance(options, CountOptions) else None) or REACH_NM,
         has_decoys=isinstance(options, CountOptions),
+        punctum_nm=punctum_nm,
     )
 
 

@@ -52,8 +52,10 @@ class PartnerSignals:
     """(candidate, partner channel): the signal within reach."""
     offsets: np.ndarray
     """(candidate, partner channel): the bin of the distance to that signal."""
-    decoy_covers: np.ndarray
-    """(candidate, decoy): the height of the group's punctum on which it lies, or 0; `NO_DECOY` if unused."""
+    decoys: np.ndarray
+    """How many decoys each has."""
+    has_room: np.ndarray
+    """(candidate, decoy): whether it would have been seen there, and not hidden by a higher punctum."""
     decoy_signals: np.ndarray
     """(candidate, partner channel, decoy): the signal within reach of each."""
     decoy_offsets: np.ndarray
@@ -74,6 +76,7 @@ class ImageCandidates(PartnerSignals):
     """(candidate, channel): the extent above half of that height."""
     is_inner: np.ndarray
     """Whether each is centred clear of the tissue's faces and sides."""
+    is_stack: bool
     labels: np.ndarray
     """The mask's labels, in order. The next four fields have a row for each."""
     tissue: np.ndarray
@@ -238,6 +241,7 @@ def _join_blocks(
         sizes=rows["sizes"] * np.float32(measure),
         is_inner=rows["is_inner"] & ~is_lost[rows["section"]],
         decoy_offsets=np.sum([part["decoy_offsets"] for part in parts], axis=0),
+        is_stack=bool(voxel_nm[0]),
         labels=labels,
         tissue=labelled_voxels.sum(axis=1) * measure,
         inner_tissue=inner_voxels[:, ~is_lost].sum(axis=1) * measure,

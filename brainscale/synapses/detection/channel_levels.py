@@ -5,7 +5,7 @@ This is the first pass over a study's images. The thresholds are set from what i
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -17,11 +17,13 @@ from brainscale.synapses.batches import in_batches
 from brainscale.synapses.detection import detector
 from brainscale.synapses.detection.blocks import BlockJob, block_reader, block_size, block_starts, run_jobs
 from brainscale.synapses.detection.kernels.levels import bright_height
-from brainscale.synapses.images import StudyImage, voxel_measure
+from brainscale.synapses.images import Optics, StudyImage, voxel_measure
 from brainscale.synapses.options.detection import SearchOptions
 
 # The most tiles that are sampled, however large the study.
 _MOST_TILES = 48
+# The most of them in which the optics are measured, and the reaches tried.
+_FEW_TILES = 12
 # The noise floor is this quantile over the patches, since brighter tissue is noisier than the median.
 _NOISY_QUANTILE = 0.75
 
@@ -32,6 +34,9 @@ class ImageTile(NamedTuple):
     image: StudyImage
     start: tuple[int, ...]
     size: list[int]
+
+    def with_optics(self, optics: Optics) -> "ImageTile":
+        return self._replace(image=replace(self.image, optics=optics))
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,11 @@ def estimate_levels(
         float(np.dot([part["voxels"] for part in parts], measures)),
         [tile for tile, part in zip(tiles, parts, strict=True) if part["voxels"]],
     )
+
+
+def few_tiles(tiles: Sequence[ImageTile]) -> list[ImageTile]:
+    """Draw tiles at random, since a fixed step could fall in line with a pattern in the images' names."""
+    return [tiles[n] for n in np.sort(np.random.default_rng(0).permutation(len(tiles))[:_FEW_TILES])]
 
 
 def measure_tiles(

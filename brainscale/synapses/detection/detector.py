@@ -1,9 +1,10 @@
 """The detector itself: find, pair and measure the puncta of one block that is in memory.
 
-`measure_levels` and `measure_reaches` run on a sample of blocks, from which the thresholds and the reach are
-set. `search` then runs on all. Each channel is smoothed, and its local maxima that stand high enough above
-the local background are its puncta. For each candidate, the partner channels' signal is measured within reach
-of its peak, and of decoy points around it. `counting/pairing.py` makes pairs of these measurements.
+`measure_levels`, `measure_optics` and `measure_reaches` run on a sample of blocks, from which the thresholds,
+the unmixing and the reach are set. `search` then runs on all. Each channel is smoothed, and its local maxima
+that stand high enough above the local background are its puncta. For each candidate, the partner channels'
+signal is measured within reach of its peak, and of decoy points around it. `counting/pairing.py` makes pairs
+of these measurements.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from brainscale.errors import BrainscaleError
-from brainscale.synapses.detection.geometry import DetectorGeometry, DetectorLengths, geometry_of
+from brainscale.synapses.detection.geometry import (
+    DetectorGeometry,
+    DetectorLengths,
+    gaussian_width,
+    geometry_of,
+)
 from brainscale.synapses.detection.kernels import puncta
 from brainscale.synapses.detection.kernels.fine_detail import shared_detail
 from brainscale.synapses.detection.kernels.levels import noise_reach
@@ -26,6 +32,7 @@ from brainscale.synapses.detection.kernels.tissue import (
     inner_voxels,
     scattered_voxels,
 )
+from brainscale.synapses.detection.kernels.unmixing import patch_products
 from brainscale.synapses.detection.masks import MOST_LABELS, NOT_LABELS, labels_in
 from brainscale.synapses.images import LENGTH_PARTS
 
@@ -90,6 +97,16 @@ class BlockVoxels:
     spacing: int
     """The pixels between the voxels at which the background is sampled."""
     lengths: DetectorLengths
+    leaks: Mapping[tuple[int, int], float]
+    """As in `Optics`."""
+
+    def unmixed(self, channel: int) -> np.ndarray:
+        """Return a channel's image, less what leaks into it."""
+        image = self.images[channel]
+        for (source, target), share in self.leaks.items():
+            if target == channel:
+                image = image - np.float32(share) * self.images[source]
+        return image
 
 
 class _BlockTissue:
@@ -105,7 +122,7 @@ class _BlockTissue:
         if block.labels is not None:
             self.voxels = block.labels > 0 if self.imaged is None else self.imaged & (block.labels > 0)
         self.smooth = Smoother(self.geometry.weights, block.images.shape[1:], self.imaged)
-        self.darkest = 0.0 if block.images.dtype.kind in "ub" else -np.inf
+        self.darkest = 0.0 if block.images.dtype.kind in "ub" and not block.leaks else -np.inf
         self.low, self.high = np.array([(part.start, part.stop) for part in block.core]).T
         self.is_all_core = (self.high - self.low == block.images.shape[1:]).all()
 
@@ -156,7 +173,7 @@ class _BlockTissue:
 
     def puncta(self, channel: int, smoothed: tuple[np.ndarray, np.ndarray], threshold: float) -> Puncta:
         """Return a channel's puncta. `smoothed` is what `smooth` gives for it."""
-        raw, geometry = for_kernels(self.block.images[channel]), self.geometry
+        raw, geometry = for_kernels(self.block.unmixed(channel)), self.geometry
         flat, image = smoothed
         at, heights = puncta.find_puncta(image, threshold, self.darkest, geometry.ring, geometry.outline)
         shapes = geometry.ring, geometry.centre_weight, geometry.climb, geometry.separation
@@ -176,8 +193,7 @@ class _BlockTissue:
         shape = self.block.images.shape[1:]
         covers = np.zeros(shape, np.uint8)
         for each in others:
-            codes = np.ceil(each.heights).clip(max=NO_DECOY - 1).astype(np.uint8)
-            puncta.paint_covers(covers, each.at, codes, self.geometry.merging)
+            puncta.paint_covers(covers, each.at, _as_cover(each.heights), self.geometry.merging)
         imaged = np.broadcast_to(True if self.imaged is None else self.imaged, shape)
         labels = np.broadcast_to(np.int64(1) if self.block.labels is None else self.block.labels, shape)
         return puncta.place_decoys(at, wanted, self.geometry.decoys, labels, imaged, covers)
@@ -208,13 +224,14 @@ def measure_levels(block: BlockVoxels) -> dict[str, np.ndarray]:
     patch, and `heights{c}` and `backgrounds{c}` are those of the puncta above the median of that.
     """
     tissue, weights = _BlockTissue(block), geometry_of(block.lengths).weights
+    pixel_nm = min(block.lengths.voxel_nm[1:])
     levels = {"voxels": tissue.count_by_section(tissue.voxels).sum()}
     for channel in range(len(block.images)):
-        smoothed = tissue.smooth(block.images[channel])
+        smoothed = tissue.smooth(block.unmixed(channel))
         image = smoothed[1]
-        noise = noise_reach(block.images[channel], image, tissue.voxels, weights)
+        noise = noise_reach(block.images[channel], image, tissue.voxels, weights, pixel_nm)
         if not len(noise):  # A mask can be narrower than the patches in which noise is measured.
-            noise = noise_reach(block.images[channel], image, tissue.imaged, weights)
+            noise = noise_reach(block.images[channel], image, tissue.imaged, weights, pixel_nm)
         found = tissue.puncta(channel, smoothed, float(np.median(noise)) if len(noise) else 0.0)
         held = tissue.holds(found.at)
         levels |= {
@@ -223,6 +240,37 @@ def measure_levels(block: BlockVoxels) -> dict[str, np.ndarray]:
             f"backgrounds{channel}": (image[*found.at.T] - found.heights)[held],
         }
     return levels
+
+
+def measure_optics(
+    roles: ChannelRoles, least_heights: np.ndarray, most: int, block: BlockVoxels
+) -> dict[str, np.ndarray]:
+    """Measure at `most` so many of each channel's puncta, among those that pass its `least_heights`.
+
+    `widths` is (2, punctum): the σ of the searched ones along z and within the section. For each channel c,
+    `heights{c}` are theirs. For each opposite channel d, `products{c}-{d}` has the `patch_products` at each
+    punctum, and then at one decoy of each.
+    """
+    tissue, geometry = _BlockTissue(block), geometry_of(block.lengths)
+    raw = {channel: block.unmixed(channel) for channel in roles.used}
+    smoothed = {channel: tissue.smooth(image) for channel, image in raw.items()}
+    measured, widths = {}, []
+    for channel in roles.used:
+        found = tissue.held(tissue.puncta(channel, smoothed[channel], float(least_heights[channel])))
+        at, heights, _ = (column[:: 1 + len(column) // most] for column in found)
+        at, image = np.ascontiguousarray(at), smoothed[channel][1]
+        if channel in roles.searched:
+            rings = (geometry.above, geometry.above_nm), (geometry.flank, geometry.flank_nm)
+            widths.append(
+                [gaussian_width(puncta.contrasts_at(image, at, ring) / heights, nm) for ring, nm in rings]
+            )
+        measured[f"heights{channel}"] = heights
+        places = np.concatenate([at, at + np.resize(geometry.decoys, at.shape)])
+        for other in roles.opposite(channel):
+            images = (raw[channel], raw[other]), (image, smoothed[other][1])
+            products = patch_products(*images, places, geometry.detail, geometry.weights)
+            measured[f"products{channel}-{other}"] = np.array(np.split(products, 2, axis=-1))
+    return measured | {"widths": np.concatenate(widths, axis=-1)}
 
 
 class _BlockCandidates:
@@ -240,7 +288,7 @@ class _BlockCandidates:
         self.by_channel: dict[int, Puncta] = {}
         # Partners come last, so that they are still in the cache when they are looked up.
         for channel in sorted(roles.used, key=lambda c: c not in roles.searched):
-            both = tissue.smooth(block.images[channel])
+            both = tissue.smooth(block.unmixed(channel))
             self.smoothed[channel] = both[1]
             self.by_channel[channel] = tissue.puncta(
                 channel, both, float(least.in_any_image * thresholds[channel])
@@ -260,15 +308,16 @@ class _BlockCandidates:
         self.group = np.repeat(np.arange(len(groups), dtype=np.uint8), [len(each) for _, each in parts])
         self.strength = tissue.strengths(self.found, thresholds[self.found_in])
 
-        self.covers = np.full((len(self.group), DECOYS), NO_DECOY, np.uint8)
+        covers = np.full((len(self.group), DECOYS), NO_DECOY, np.uint8)
+        per_step = (SIGNAL_STEPS / np.maximum(thresholds, 1e-25)).astype(np.float32)
+        self.per_step = per_step
         for index, channels in enumerate(groups if roles.partners else ()):
             rows = slice(*self.group.searchsorted([index, index + 1]))
-            others = [strong[c]._replace(heights=strong[c].heights * self._per_step(c)) for c in channels]
+            others = [strong[c]._replace(heights=strong[c].heights * per_step[c]) for c in channels]
             wanted = np.where(self.strength[rows] > 1, DECOYS, _FEW_DECOYS)
-            self.covers[rows] = tissue.decoy_covers(self.found.at[rows], wanted, others)
-
-    def _per_step(self, channel: int) -> np.float32:
-        return np.float32(SIGNAL_STEPS / max(self.thresholds[channel], 1e-25))
+            covers[rows] = tissue.decoy_covers(self.found.at[rows], wanted, others)
+        self.decoys = np.einsum("nd->n", (covers != NO_DECOY).view(np.uint8))
+        self.has_room = covers <= _as_cover(self.found.heights * per_step[self.found_in])[:, None]
 
     def with_partners(self, geometry: DetectorGeometry) -> dict[str, np.ndarray]:
         """Measure each partner channel within the reach of `geometry`, of the candidates and their decoys.
@@ -287,15 +336,15 @@ class _BlockCandidates:
                 self.found.at,
                 may_pair[self.found_in],
                 geometry.decoys,
-                self.covers,
+                self.has_room,
                 tissue.darkest + 0.999 * self.least_signal * float(self.thresholds[channel]),
-                self._per_step(channel),
+                self.per_step[channel],
                 tissue.smooth.coverage,
                 geometry.partner_ring,
                 geometry.beside,
             )
             signals[:, column], offsets[:, column] = codes, bins[steps[:, 0]]
-            false = puncta.paired_steps(codes, steps, self.covers, self.strength > 1, SIGNAL_STEPS, len(bins))
+            false = puncta.paired_steps(codes, steps, self.strength > 1, SIGNAL_STEPS, len(bins))
             decoy_offsets[column] = np.bincount(bins, false, OFFSET_BINS)
         return {
             "found_in": self.found_in,
@@ -303,7 +352,8 @@ class _BlockCandidates:
             "strength": self.strength,
             "signals": signals[..., 0],
             "offsets": offsets,
-            "decoy_covers": self.covers,
+            "decoys": self.decoys,
+            "has_room": self.has_room,
             "decoy_signals": signals[..., 1:],
             "decoy_offsets": decoy_offsets,
         }
@@ -311,18 +361,23 @@ class _BlockCandidates:
     def of_channel(self, channel: int) -> dict[str, np.ndarray]:
         """Measure all the puncta of a channel in the core, as the `puncta_` fields of `ImageCandidates`."""
         (at, heights, _), geometry = self.tissue.held(self.by_channel[channel]), self.tissue.geometry
-        images, opposite = self.tissue.block.images, self.roles.opposite(channel)
+        block, opposite = self.tissue.block, self.roles.opposite(channel)
         passing = at.compress(heights > self.thresholds[channel], axis=0)
         detail = np.empty((len(opposite), 2, len(passing)), np.float32)
         for row, other in zip(detail, opposite, strict=True):
-            source, target = for_kernels(images[channel]), for_kernels(images[other])
+            source, target = for_kernels(block.unmixed(channel)), for_kernels(block.unmixed(other))
             row[:] = shared_detail(source, target, passing, geometry.detail)
         return {
             f"heights{channel}": heights,
-            f"peaks{channel}": images[channel][*at.T],
+            f"peaks{channel}": block.images[channel][*at.T],
             f"contrasts{channel}": puncta.contrasts_at(self.smoothed[channel], at, geometry.flank),
             f"detail{channel}": detail,
         }
+
+
+def _as_cover(steps: np.ndarray) -> np.ndarray:
+    """Return heights that are in `SIGNAL_STEPS` to a threshold as bytes under `NO_DECOY`."""
+    return np.ceil(steps).clip(max=NO_DECOY - 1).astype(np.uint8)
 
 
 def _only(found: Puncta, is_kept: np.ndarray) -> Puncta:
@@ -377,7 +432,7 @@ def search(
     moves = np.zeros((len(rows), 3))
     for channel in range(len(images)):
         # The channels that are not in use are smoothed one at a time, since there can be many.
-        image = smoothed[channel] if channel in smoothed else tissue.smooth(images[channel])[1]
+        image = smoothed[channel] if channel in smoothed else tissue.smooth(block.unmixed(channel))[1]
         is_own = peaks_in == channel
         at, near = peaks, found.heights[rows]
         if not is_own.all():

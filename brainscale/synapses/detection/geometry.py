@@ -20,10 +20,15 @@ from brainscale.synapses.options.detection import (
 _OUTLINE_NM = 500
 # The radius of the ring against which a punctum's contrast is taken. It lies on the flank of a usual one.
 _CONTRAST_NM = 300
+# A punctum that keeps less than this share of its height there is too small to measure.
+_LEAST_FLANK = 0.01
 # Fine detail is sampled at about this distance, which is that between the two sides of a synapse.
 _DETAIL_NM = 110
-# Two puncta are seen as one within this many standard deviations of a small one, once it is smoothed.
-_MERGING_SIGMAS = 3
+# Two puncta are seen as one within this many times the measured σ of a smoothed one. In simulated and in real
+# images, that is about where neighbours become half as common as they are further out.
+_MERGING_SIGMAS = 2.85
+# The most that this may come to along each axis. It keeps a punctum's own decoys clear of it.
+_MOST_MERGING_NM = (1500, 800, 800)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class DetectorLengths:
     separation_nm: float
     reach_nm: float
     has_decoys: bool = False
+    punctum_nm: tuple[float, float] | None = None
+    """The σ of a smoothed punctum along z and within a section, if it was measured."""
 
 
 class DetectorGeometry:
@@ -46,6 +53,7 @@ class DetectorGeometry:
     - `reach`: the radius of `beside`. `decoys`: the steps to where chance pairing is measured.
     - `merging`: the steps from a punctum to where a fainter one would have been taken for a part of it.
     - `flank`: the steps to the ring against which a punctum's width is measured, `flank_nm` out.
+    - `above`: the step along z against which its depth is measured, of `above_nm`.
     - `detail`: the step between the voxels whose fine detail tells of bleed-through.
     - `outline`: how far an outline may reach along each axis.
     - `climb`: the most sections by which smoothing along z can move a peak.
@@ -66,10 +74,13 @@ class DetectorGeometry:
         # A longer reach moves the decoys out, so that they stay clear of the punctum's own partner.
         clearance_nm = 2 * max(lengths.reach_nm - REACH_NM, 0)
         self.decoys = decoy_steps(*((nm + clearance_nm) * per_nm for nm in DECOY_NM))
-        merging_nm = _MERGING_SIGMAS * np.hypot(SMOOTHING_NM, lengths.smoothing_nm)
-        self.merging = steps_within(np.maximum(max(merging_nm, lengths.separation_nm) * per_nm, adjacent))
+        axial, lateral = lengths.punctum_nm or [np.hypot(SMOOTHING_NM, lengths.smoothing_nm)] * 2
+        merging_nm = np.minimum(_MERGING_SIGMAS * np.array([axial, lateral, lateral]), _MOST_MERGING_NM)
+        self.merging = steps_within(np.maximum(merging_nm.clip(lengths.separation_nm) * per_nm, adjacent))
         self.flank = np.ascontiguousarray(half_ring(_CONTRAST_NM * per_nm)[::4])
         self.flank_nm = float(np.linalg.norm(self.flank * voxel, axis=1).mean())
+        self.above = np.array([[max(round(_CONTRAST_NM * per_nm[0]), 1), 0, 0]])
+        self.above_nm = float(self.above[0, 0] * voxel[0])
         self.detail = np.maximum(np.rint(_DETAIL_NM * per_nm), 1).astype(np.int64)
         self.outline = np.maximum(_OUTLINE_NM * per_nm, adjacent).astype(np.int64)
         self.climb = int(np.ceil(2 * lengths.smoothing_nm * per_nm[0]))
@@ -83,6 +94,11 @@ class DetectorGeometry:
         smoothing = [len(weights) // 2 for weights in self.weights]
         self.margin = near + around + smoothing + [0, PADDING_WIDTH, PADDING_WIDTH]
         """How far from a punctum the images can matter to it, and so the margin that a block needs."""
+
+
+def gaussian_width(lost: np.ndarray | float, distance_nm: float) -> np.ndarray:
+    """Return the σ of Gaussians that have `lost` these shares of their height by some distance."""
+    return distance_nm / np.sqrt(-2 * np.log(np.clip(1 - lost, _LEAST_FLANK, 1 - _LEAST_FLANK)))
 
 
 geometry_of = cache(DetectorGeometry)

@@ -137,20 +137,24 @@ class Thresholds:
 
 
 def match_smoothing(
-    images: Sequence[StudyImage], roles: ChannelRoles, options: _Options, checkpoints: Checkpoints
+    images: Sequence[StudyImage],
+    roles: ChannelRoles,
+    options: _Options,
+    checkpoints: Checkpoints,
+    name: str = "levels",
 ) -> tuple[_Options, ChannelLevels]:
     """Return the options with their smoothing settled, and the channels' levels at that smoothing.
 
     Clean images are smoothed little, which keeps close puncta apart. Where noise hides puncta, the
     smoothing is widened for as long as that raises their number times their squared contrast. It then ends
-    near their own width, as a matched filter does.
+    near their own width, as a matched filter does. `name` is that of the checkpoints.
     """
     if options.smoothing_nm:
-        return options, estimate_levels(images, options, checkpoints)
+        return options, estimate_levels(images, options, checkpoints, name)
     best, most = None, 0.0
     for smoothing_nm in (SMOOTHING_NM, *_WIDER_SMOOTHINGS_NM):
         tried = options.model_copy(update={"smoothing_nm": float(smoothing_nm)})
-        levels = estimate_levels(images, tried, checkpoints, f"levels-{smoothing_nm}")
+        levels = estimate_levels(images, tried, checkpoints, f"{name}-{smoothing_nm}")
         used = Thresholds.of(images[0].volume, levels, roles, options.threshold or THRESHOLD_TENTHS)
         counts = [np.count_nonzero(levels.heights[c] > used.values[c]) + _FEW_PUNCTA for c in roles.used]
         contrasts = (levels.bright / np.maximum(levels.floor, 1e-30))[roles.used].clip(1, _CLEAR_CONTRAST)

@@ -17,10 +17,10 @@ class ValidationOptions(Options):
     """What evaluation and training share: the folds, the sides of the synapse and the classes."""
 
     cv: Literal["loo"] | Annotated[int, Field(ge=2)] = Field(
-        10, description="Number of folds, or loo to leave out one cube (or specimen) at a time."
+        10, description="Number of folds, or loo to leave out one cube (or animal) at a time."
     )
     repeats: int = Field(3, ge=1, le=100, description="Shuffles of the folds to average over.")
-    group_by_specimen: bool = Field(True, description="Hold out whole specimens, where the labels give them.")
+    group_by_specimen: bool = Field(True, description="Hold out whole animals, where the labels give them.")
     window: Annotated[int, Field(ge=3), AfterValidator(_odd)] = Field(
         7, description="Width in voxels of the window of the paper's features."
     )

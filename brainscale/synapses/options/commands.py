@@ -122,7 +122,7 @@ class SearchStep(ImageOptions, WritingStep):
 class CountStep(CountOptions, DesignOptions, SearchStep):
     """Count the synapses in each of a study's IMAGES with shared thresholds, and compare its conditions.
 
-    IMAGES is a sheet with the column `file`, and optionally `condition`, `specimen`, `batch` and `mask`; or a
+    IMAGES is a sheet with the column `file`, and optionally `condition`, `animal`, `batch` and `mask`; or a
     folder of images; or one image. A postsynaptic punctum with presynaptic signal beside it is a pair, and
     the true synapses are the pairs beyond those that chance makes.
     """

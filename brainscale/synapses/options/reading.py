@@ -53,10 +53,12 @@ class CubeOptions(ImageOptions):
 
 
 class LabelOptions(Options):
-    """Which columns of a table hold the cubes' classes and specimens."""
+    """Which columns of a table hold the cubes' classes and animals."""
 
     label_column: str | None = Field(None, description="The column of classes.  [default: label]")
-    specimen_column: str | None = Field(None, description="The column of specimens.  [default: specimen]")
+    specimen_column: str | None = Field(
+        None, description="The column of animals.  [default: animal, mouse, ...]"
+    )
     partial_labels: bool = Field(
         False, description="The labels cover only some cubes, named by id. In an array, ids count from 1."
     )

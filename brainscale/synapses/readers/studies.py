@@ -119,7 +119,10 @@ def read_study(
 
 def _designed_study(written: WrittenSheet, images: Sequence[StudyImage]) -> ImageStudy:
     design = StudyDesign.of(*written)
-    sheet = _with_design_columns(written.table, design).reset_index(drop=True)
+    table = written.table
+    if design.animal and not written.columns.specimen_column and "specimen" not in table:
+        table = table.rename(columns={"animal": "specimen"})  # Results have always stored it under this name.
+    sheet = _with_design_columns(table, design).reset_index(drop=True)
     return replace(_comparable_study(sheet, design, images), written=written)
 
 
@@ -191,11 +194,11 @@ def _read_sheet(source: UPath | pd.DataFrame, columns: DesignOptions) -> pd.Data
         columns.batch_column,
     )
     given = {conventions.column_key(name) for name in named if name}
-    # Results show these columns under their usual names, however the sheet spells them.
-    usual = {"condition": (), "specimen": conventions.SPECIMENS, "batch": conventions.BATCHES, **_MASK}
+    # These columns go by their usual names, however the sheet spells them.
+    usual = {"condition": (), "animal": conventions.SPECIMENS, "batch": conventions.BATCHES, **_MASK}
     usual |= dict.fromkeys(conventions.CONDITIONS, ())
     if columns.specimen_column:
-        del usual["specimen"]
+        del usual["animal"]
     optional = {
         name: [alias for alias in aliases if conventions.column_key(alias) not in given]
         for name, aliases in usual.items()

@@ -8,7 +8,7 @@ from brainscale.design.comparison import pooled
 from brainscale.design.study_design import PER_UNIT
 from brainscale.report.chapter import Chapter, Subject, counted, joined
 from brainscale.report.charts import Block, Chart, Lines, Plate, Series, View, table
-from brainscale.synapses.counting.dataset import false_share
+from brainscale.synapses.counting.dataset import pooled_false_share
 from brainscale.synapses.counting.dendrites import BODY_NM, SPINE_NM
 from brainscale.synapses.counting.measures import (
     INTENSITIES,
@@ -20,10 +20,12 @@ from brainscale.synapses.counting.measures import (
     sheet_of,
     split_variables,
 )
+from brainscale.synapses.counting.pairing import APART_NM
 from brainscale.synapses.counting.synapse_types import ALL
 from brainscale.synapses.counting.upgrade import counts_chance_pairs
 from brainscale.synapses.counting.verdicts import ALPHA
 from brainscale.synapses.detection.densities import per_tissue
+from brainscale.synapses.images import is_flat
 from brainscale.synapses.options.detection import DECOY_NM
 from brainscale.synapses.report import count_wording as wording
 from brainscale.synapses.report import galleries
@@ -61,7 +63,7 @@ def counts_chapter(subject: Subject) -> Chapter:
     ]
     scope = counted(len(sheet), "image")
     if "specimen" in sheet:
-        scope += f" of {counted(sheet['specimen'].nunique(), 'specimen')}"
+        scope += f" of {counted(sheet['specimen'].nunique(), 'animal')}"
     blocks = [
         *_conditions_figure(result, sheet, conditions),
         *_comparison_table(result),
@@ -94,11 +96,11 @@ def _findings(result: xr.Dataset, conditions: pd.Series) -> list[str]:
     if (more := result["comparison_is_finding"].sum().item() - rows["is_finding"].sum()) > 0:
         findings.append(f"The table of comparisons has {counted(more, 'more finding')}.")
     findings += _density_sentences(result, conditions)
-    pairs, true = result["synapses"].sum().item(), result["true_synapses"].sum().item()
-    if pairs and result["false_share"].notnull().any() and result["true_synapses"].notnull().all():
+    pairs = result["synapses"].values
+    if np.isfinite(share := pooled_false_share(result["false_share"].values, pairs)):
         findings.append(
-            f"Of the {pairs:,} pairs that are listed and ringed, chance made about "
-            f"{false_share(np.array(true), np.array(pairs)):.0%}. Densities leave those out."
+            f"Of the {pairs.sum():,} pairs that are listed and ringed, chance made about {share:.0%}. "
+            "Densities leave those out, and add the synapses that a brighter neighbour hides."
         )
     if "class" in result.dims:
         totals = zip(result["class"].values, result["class_count"].values.sum(axis=0), strict=True)
@@ -185,9 +187,7 @@ def _conditions_figure(result: xr.Dataset, sheet: pd.DataFrame, conditions: pd.S
         "conditionOfAnimal": animal_group.tolist(),
         "animals": [key[1] for key in animal_keys] if "specimen" in sheet else None,
     }
-    marks = (
-        "A small dot is an image, a large one a specimen," if "specimen" in sheet else "A dot is an image,"
-    )
+    marks = "A small dot is an image, a large one an animal," if "specimen" in sheet else "A dot is an image,"
     caption = f"{marks} and a bar the mean. Choose an image's dot to see its picture."
     if len(compared):
         caption += " Ratios have their 95% intervals, and are filled where they are findings."
@@ -224,14 +224,20 @@ def _images_table(result: xr.Dataset, sheet: pd.DataFrame) -> Block:
     unit, split = unit_text(result), split_variables(result)
     image, kind, region = np.indices(split["synapses"].shape).reshape(3, -1)
     shown = [name for name in ("file", "condition", "specimen", "batch") if name in sheet]
-    frame = sheet[shown].iloc[image].rename(columns=str.capitalize).reset_index(drop=True)
+    frame = (
+        sheet[shown]
+        .iloc[image]
+        .rename(columns={"specimen": "animal"})
+        .rename(columns=str.capitalize)
+        .reset_index(drop=True)
+    )
     for name, codes in (("type", kind), ("region", region)):
         if result.sizes[name] > 1:
             frame[name.capitalize()] = result[name].values[codes]
     counts = {"Pre puncta": "pre", "Post puncta": "post", "Pairs": "synapses", "True": "true_synapses"}
     columns = {column: split[name].ravel() for column, name in counts.items()}
     if result["false_share"].notnull().any():
-        columns["% by chance"] = 100 * false_share(columns["True"], columns["Pairs"])
+        columns["% by chance"] = 100 * split["false_share"].ravel()
     for index, name in enumerate(class_names(result)):
         columns[f"Class {name}"] = split["class_count"][image, region, index]
     forms = dict.fromkeys(columns, "count")
@@ -252,7 +258,10 @@ def _images_table(result: xr.Dataset, sheet: pd.DataFrame) -> Block:
         "intensity are those of the postsynaptic side."
     )
     if not counts_chance_pairs(result):
-        caption += " 'True' is the pairs beyond chance, and can fall below zero where there are none."
+        caption += (
+            " 'True' is the pairs beyond chance, plus the synapses that a brighter neighbour hides. It can "
+            "fall below zero where there are none."
+        )
     return table("Images", caption, frame.assign(**columns), forms)
 
 
@@ -293,7 +302,13 @@ def _thresholds_table(result: xr.Dataset) -> Block:
 
 def _methods(subject: Subject, sheet: pd.DataFrame) -> list[str]:
     result, options = subject.result, subject.options
-    sentences = [images_sentence(result), *detector_sentences(subject)]
+    sentences = [images_sentence(result)]
+    for source, target, share in result.attrs.get("unmixed", ()):
+        sentences.append(
+            f"Bleed-through was estimated from puncta without a partner, and {share:g} times {source} was "
+            f"subtracted from {target}."
+        )
+    sentences += detector_sentences(subject)
     if len(sheet) > 1:
         sentences.append(
             "The same thresholds served all the images, and were set without regard to their conditions."
@@ -314,8 +329,14 @@ def _methods(subject: Subject, sheet: pd.DataFrame) -> list[str]:
     if result["false_share"].notnull().any():
         sentences.append(
             "Of N puncta, P were paired, and so was a share s of decoy points around them, at least "
-            f"{DECOY_NM[0]} nm away and clear of other puncta. With s' as that share around the pairs, "
-            "the number of true synapses was (P − sN) / (1 − s')."
+            f"{DECOY_NM[0]} nm away. With s' as that share around the pairs, the number of true synapses was "
+            "(P − sN) / (1 − s')."
+        )
+    if not counts_chance_pairs(result):
+        apart = "" if is_flat(result) else f", allowing that no two synapses lie within {APART_NM} nm"
+        sentences.append(
+            "To include the puncta that the optics merge, each was weighted by one over the share of its "
+            f"decoy points at which no brighter one would have hidden it{apart}."
         )
     sentences += model_sentences(subject)
     if result.attrs.get("non_synapse"):

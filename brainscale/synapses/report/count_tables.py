@@ -17,7 +17,6 @@ from brainscale.results.kinds import Kind
 from brainscale.results.writing import LongTable, Saving
 from brainscale.synapses import variables
 from brainscale.synapses.counting.analysis import KIND
-from brainscale.synapses.counting.dataset import false_share
 from brainscale.synapses.counting.measures import (
     INTENSITIES,
     SIZES,
@@ -72,9 +71,8 @@ def images_table(result: xr.Dataset) -> pd.DataFrame:
     unit, split = unit_of(result), split_variables(result)
     image, kind, region = np.indices(split["synapses"].shape).reshape(3, -1)
     columns = {"type": result["type"].values[kind], "region": result["region"].values[region]}
-    columns |= {name: split[name].ravel() for name in ("pre", "post", "synapses", "chance", "true_synapses")}
-    shares = false_share(columns["true_synapses"], columns["synapses"])
-    columns["false_share"] = np.where(np.isnan(columns["chance"]), np.nan, shares)
+    for name in ("pre", "post", "synapses", "chance", "true_synapses", "false_share"):
+        columns[name] = split[name].ravel()
     columns[f"per_{unit}"] = split["density"].ravel()
     columns[f"pairs_per_{unit}"] = split["pair_density"].ravel()
     if counts_chance_pairs(result):

@@ -12,7 +12,7 @@ from brainscale.synapses.counting.measures import INTENSITIES, PER_LENGTH, SIZES
 from brainscale.synapses.counting.pairing import MOST_CHANCE
 from brainscale.synapses.counting.synapse_types import ALL
 from brainscale.synapses.counting.upgrade import counts_chance_pairs
-from brainscale.synapses.options.detection import SHORTER_REACHES_NM
+from brainscale.synapses.options.detection import COARSE_PIXEL_NM, SHORTER_REACHES_NM
 from brainscale.synapses.variables import prefixed_table
 
 VERDICTS = {
@@ -35,7 +35,7 @@ _RIVALS = {
     "bleed-through does, which makes pairs of lone puncta",
 }
 # The plural of each unit of replication.
-UNITS = {"specimen": "specimens", "batch": "batches", "image": "images"}
+UNITS = {"specimen": "animals", "batch": "batches", "image": "images"}
 
 
 def comparison_table(result: xr.Dataset) -> pd.DataFrame:
@@ -103,7 +103,7 @@ def comparison_sentence(result: xr.Dataset, row: pd.Series) -> str:
         )
     else:
         sentence = f"In “{row['condition']}”, the {name} is {fold_and_interval} that in “{row['reference']}”"
-    return f"{sentence}. {_verdict_sentence(row)}"
+    return f"{sentence}. {_verdict_sentence(row, max(result.attrs['voxel_nm'][1:]))}"
 
 
 def _contrast(condition: str, reference: str) -> str:
@@ -114,7 +114,7 @@ def _fold_text(fold: float) -> str:
     return "∞" if np.isinf(fold) else f"{fold:.3g}"
 
 
-def _verdict_sentence(row: pd.Series) -> str:
+def _verdict_sentence(row: pd.Series, pixel_nm: float) -> str:
     test = f"p = {row['p']:.2g}, with {UNITS[row['unit']]} as the units"
     if row["verdict"] == verdicts.FINDING:
         return f"That is a finding: neither chance nor exposure nor the optics explains it ({test})."
@@ -127,7 +127,13 @@ def _verdict_sentence(row: pd.Series) -> str:
     if row["verdict"] == verdicts.CROWDING and row["measure"] in SIZES:
         return "That is no finding, since crowding could explain it: more pairs are false in one condition."
     if row["verdict"] in _RIVALS:
-        return f"That is no finding, since {VERDICTS[row['verdict']]}: {_RIVALS[row['verdict']]}."
+        sentence = f"That is no finding, since {VERDICTS[row['verdict']]}: {_RIVALS[row['verdict']]}."
+        if row["verdict"] == verdicts.BLEED_THROUGH and pixel_nm >= COARSE_PIXEL_NM:
+            sentence += (
+                f" In pixels of {pixel_nm:.0f} nm, true partners share detail too, so the change may be "
+                "real. Finer pixels would tell."
+            )
+        return sentence
     if row["verdict"] == verdicts.CHANCE:
         allowing = ", once the number of comparisons is allowed for" if row["p"] < verdicts.ALPHA else ""
         return f"That is within chance{allowing} ({test})."
@@ -139,13 +145,13 @@ def _verdict_sentence(row: pd.Series) -> str:
 
 
 def total_text(result: xr.Dataset) -> str:
-    """Say how many synapses there are in all, such as `about 120 true synapses among 300 pairs`."""
+    """Say how many synapses there are in all, such as `about 120 true synapses from 300 pairs`."""
     pairs, true = result["synapses"].sum().item(), result["true_synapses"].sum().item()
     if counts_chance_pairs(result) or result["true_synapses"].isnull().any():
         return counted(pairs, "pair")
-    if round(true) >= pairs:
+    if round(true) == pairs:
         return counted(pairs, "synapse")
-    return f"about {counted(max(round(true), 0), 'true synapse')} among {counted(pairs, 'pair')}"
+    return f"about {counted(max(round(true), 0), 'true synapse')} from {counted(pairs, 'pair')}"
 
 
 def uncountable_sentence(result: xr.Dataset) -> str:

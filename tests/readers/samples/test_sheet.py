@@ -130,7 +130,7 @@ def test_where_passes_over_samples_and_then_places(sheet, tmp_path):
         ),
         ("path,animal\nnowhere,1", "line 2: the path 'nowhere' does not exist"),
         ("path,animal\n../data/a,1\n,2", "line 3: the path is blank"),
-        ("path,animal\n../data/a,1\n../data/b,", "line 3: the specimen is blank.*'animal'"),
+        ("path,animal\n../data/a,1\n../data/b,", "line 3: the animal is blank.*'animal'"),
         ("path,animal\n../data/a,M1\n../data/b,m1", "both 'M1' and 'm1'"),
         ("path\n../data/a\n../data/a/", "lines 2 and 3 both list"),
         ("path,id\n../data/a,1\n../data/a/outs,2", "one sample twice"),

@@ -173,7 +173,7 @@ LISTINGS = {
         "counts",
         ("images", "", "{synapses}"),
         ("Images", "", "{Pairs}"),
-        r"among (\d+) pairs",
+        r"from (\d+) pairs",
         _sum_of("Pairs"),
     ),
     "models": _scores("evaluation"),

@@ -207,7 +207,8 @@ def test_the_probabilities_add_up_and_tell_true_pairs_from_false():
     result = count(volume)
     probability, is_true = result["probability"].values, np.zeros(result.sizes["synapse"], bool)
     is_true[matches(result["position"].values[:, 1:], centres, (200, 200))[0]] = True
-    assert probability.sum() == pytest.approx(result["true_synapses"].item(), rel=1e-4)
+    assert probability.mean() == pytest.approx(1 - result["false_share"].item(), rel=1e-4)
+    assert result["true_synapses"].item() == pytest.approx(len(centres), rel=0.06)
     assert result["false_share"].item() == pytest.approx(1 - is_true.mean(), abs=0.08)
     for rows in (probability < 0.4, probability > 0.6):
         assert rows.sum() > 100

@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.spatial import KDTree
 
 import brainscale
 from brainscale import BrainscaleError
 from brainscale.design.options import DesignOptions
 from brainscale.design.study_design import StudyDesign
 from brainscale.synapses.counting.measures import compared_measures
-from brainscale.synapses.counting.pairing import true_synapses
+from brainscale.synapses.counting.pairing import pair, true_synapses
 from brainscale.synapses.counting.rivals import crowding_rival
+from brainscale.synapses.counting.synapse_types import SynapseType, roles_of
 from brainscale.synapses.counting.verdicts import judge
+from brainscale.synapses.detection.candidates import PartnerSignals
 from tests.synapses.counting.test_count_synapses import count, write_study
 from tests.synapses.counting.test_verdicts import headline
 from tests.synapses.planting import planted
@@ -34,6 +37,50 @@ def test_the_reach_shortens_with_the_crowd_and_the_count_stays(strays, reach_nm)
     assert reach_of(result) == reach_nm
     assert result["true_synapses"].item() == pytest.approx(len(truth), rel=0.12)
     assert not result.attrs["notes"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "density", "options"),
+    [
+        ((500, 500), 1, {}),
+        ((600, 600), 0.5, {"strays": (0.5, 0.5), "sigma": (150, 130)}),
+        ((16, 200, 200), 0.9, {"voxel_nm": (300, 100, 100), "elongation": 3, "apart_nm": 340}),
+        ((24, 300, 300), 1.5, {"apart_nm": 340}),
+    ],
+)
+def test_the_density_includes_the_synapses_that_the_optics_merge_and_no_others(shape, density, options):
+    result = count(planted(shape, density, np.random.default_rng(0), **options)[0])
+    assert result["density"].item() == pytest.approx(density, rel=0.05)
+
+
+def test_the_weights_undo_a_thinning_in_which_the_higher_of_two_neighbours_wins():
+    """In Matérn's second process, (1 − exp(−n)) / n of the points are left, with n expected in the radius."""
+    rng, side, radius = np.random.default_rng(0), 60, 0.4
+    at, heights = rng.uniform(0, side, (2 * side**2, 2)), rng.random(2 * side**2)
+    tree = KDTree(at, boxsize=side)
+
+    def has_room(places):
+        near = tree.query_ball_point(places % side, radius)
+        return np.array([(heights[rows] <= own).all() for rows, own in zip(near, heights, strict=True)])
+
+    is_seen = has_room(at)
+    room = np.column_stack([has_room(at + rng.uniform(2, 8, 2)) for _ in range(8)])[is_seen]
+    zeros = np.zeros(len(room), np.uint8)
+    signals = np.full((len(room), 1), 99, np.uint8)
+    found = PartnerSignals(
+        zeros + 1, zeros, zeros + 2, signals, 0 * signals, zeros + 8, room, np.zeros((len(room), 1, 8)), None
+    )
+    kind = SynapseType("all", (0,), (1,), (1,), (0,))
+    sums = pair(found, kind, roles_of([kind]), np.ones(2)).terms().sum(axis=1)
+    within = 2 * np.pi * radius**2
+    assert is_seen.mean() == pytest.approx(-np.expm1(-within) / within, rel=0.02)
+    assert true_synapses(*sums) == pytest.approx(len(at), rel=0.03)
+
+
+def test_puncta_as_sharp_as_coarse_pixels_are_not_taken_for_noise():
+    options = {"strays": (0.4, 0.3), "sigma": (160, 140), "voxel_nm": (230, 230)}
+    result = count(planted((300, 300), 0.4, np.random.default_rng(0), **options)[0])
+    assert result["density"].item() == pytest.approx(0.4, rel=0.08)
 
 
 def test_synapses_that_keep_their_distance_are_counted():
@@ -74,7 +121,7 @@ def test_an_image_too_crowded_for_the_reach_has_no_count_and_the_remedy_gives_on
         assert result[name].isnull().values.tolist() == [True, False]
     assert np.isnan(result["probability"][result["source"] == 0]).all()
     assert "0.tif cannot be counted" in headline(result)
-    assert "true synapses among" not in headline(result)
+    assert "true synapses from" not in headline(result)
     brainscale.save_report(tmp_path / "report.html", result)
     assert "a shorter --reach-nm" in headline(result)
     assert count(sheet, reach_nm=150)["true_synapses"][0] == pytest.approx(len(crowded[1]), rel=0.15)
@@ -96,7 +143,12 @@ def test_a_loss_is_no_finding_if_the_blank_images_could_undo_it(pairs, verdict):
     density = (np.repeat([1, 0.5, np.nan], [6, 3, 3]) * np.tile([0.8, 1, 1.2], 4))[:, None, None]
     ones, tissue = np.ones_like(density), np.ones((12, 1))
     split = dict.fromkeys(("synapses", "size", "pre_size", "intensity", "pre_intensity"), ones)
-    split |= {"density": density, "true_synapses": density, "pair_density": pairs * ones}
+    split |= {
+        "density": density,
+        "true_synapses": density,
+        "pair_density": pairs * ones,
+        "false_share": 1 - density,
+    }
     split |= {"tissue": tissue, "inner_tissue": tissue}
     result = xr.Dataset(
         {f"split_{name}": (("image", "type", "region")[: v.ndim], v) for name, v in split.items()},

@@ -66,7 +66,8 @@ def test_each_type_and_region_has_its_density_and_a_loss_shows_only_in_its_own(t
     np.testing.assert_allclose(found["fold"], [0.4, 2.5], rtol=0.15)
     listed = tables["synapses"].groupby(["file", "type", "region"], observed=True)["probability"]
     assert listed.size().tolist() == tables["images"]["synapses"].tolist()
-    np.testing.assert_allclose(listed.sum(), tables["images"]["true_synapses"], atol=0.1)
+    true_pairs = tables["images"].eval("synapses * (1 - false_share)")
+    np.testing.assert_allclose(listed.sum(), true_pairs, atol=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from brainscale.design.study_design import StudyDesign
 from brainscale.results.kinds import with_kind
 from brainscale.synapses.counting.measures import MeasureKey
 from brainscale.synapses.counting.verdicts import Rival, judge
+from brainscale.synapses.report.count_wording import comparison_sentence, comparison_table
 from tests.synapses.counting.test_count_synapses import compared, count, write_study
 from tests.synapses.planting import planted
 
@@ -34,8 +35,8 @@ def test_a_loss_planted_in_dense_tissue_is_measured_and_is_a_finding(tissue, sha
     assert row.is_finding
 
 
-def test_partners_that_other_presynaptic_signal_hides_are_no_finding(real_data):
-    images, nm = planted_truth.real_images()["invivo"]
+def test_partners_that_other_presynaptic_signal_hides_are_no_finding(tissue):
+    images, nm = tissue
     crowded = [np.stack([np.maximum(pre, pre[::-1, ::-1]), post]) for pre, post in images]
     groups = {"control": images, "crowded": crowded}
     assert not planted_truth.count(groups, nm)["comparison_is_finding"].any()
@@ -149,6 +150,13 @@ def test_a_loss_is_not_taken_for_bleed_through_where_every_punctum_had_a_partner
     images = [planted((256, 256), 0.3, rng)[0].values[:, 0] for _ in range(8)]
     lost = [planted_truth.destroyed(image, 0.5, 100) for image in images[4:]]
     assert compared(planted_truth.count({"control": images[:4], "lost": lost}, 100)).verdict == "finding"
+
+
+@pytest.mark.parametrize("pixel_nm", [100, 250])
+def test_a_verdict_of_bleed_through_says_if_coarse_pixels_could_be_its_cause(pixel_nm, study):
+    result = count(study).assign_attrs(voxel_nm=[0, pixel_nm, pixel_nm])
+    row = comparison_table(result).iloc[0].replace("finding", "bleed-through")
+    assert ("the change may be real" in comparison_sentence(result, row)) == (pixel_nm == 250)
 
 
 def test_a_true_loss_is_still_a_finding_beside_a_little_blur():

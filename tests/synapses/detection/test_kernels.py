@@ -147,9 +147,10 @@ def test_scattered_voxels_do_not_depend_on_the_boxes():
     assert len(set(whole[:, 2] % 8)) == 8
 
 
-def test_the_noise_floor_is_six_standard_deviations_of_the_smoothed_noise():
+@pytest.mark.parametrize("pixel_nm", [100, 200])
+def test_the_noise_floor_is_six_standard_deviations_of_the_smoothed_noise(pixel_nm):
     image = np.random.default_rng(0).normal(100, 4, (9, 128, 128))
-    reach = noise_reach(image, blurred(image, (0.8,) * 3), None, [gaussian_weights(0.8)] * 3)
+    reach = noise_reach(image, blurred(image, (0.8,) * 3), None, [gaussian_weights(0.8)] * 3, pixel_nm)
     assert np.median(reach) == pytest.approx(6 * blurred(image, (0.8,) * 3)[3:-3].std(), rel=0.06)
 
 

@@ -94,7 +94,7 @@ def test_a_sheet_is_read_as_people_type_it(folder):
         ("file\nACM_1.ome.tif\nACM_3.ome.tif\n", "line 3: the file 'ACM_3.ome.tif' does not exist"),
         ("file\nACM_1.ome.tif\n./ACM_1.ome.tif\n", "lines 2 and 3 both list"),
         ("file,condition\nACM_1.ome.tif,a\nACM_2.ome.tif,\n", "line 3: the condition is blank"),
-        ("file,specimen\nACM_1.ome.tif,NA\nACM_2.ome.tif,1\n", "line 2: the specimen is blank"),
+        ("file,animal\nACM_1.ome.tif,NA\nACM_2.ome.tif,1\n", "line 2: the animal is blank.*'animal'"),
         ("file,mouse\nACM_1.ome.tif,a1\nACM_2.ome.tif,A1\n", "both 'a1' and 'A1'"),
         ("file,genotype,treatment\nACM_1.ome.tif,KO,drug\n", "--condition-column"),
     ],

@@ -1,5 +1,7 @@
 """Two levels of a channel: what noise can reach, and how high its bright puncta are."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -9,6 +11,8 @@ _PATCH = 16
 _MOST_PATCHES = 512
 # Up to this many of them tell how far pixels share their noise.
 _FEW_PATCHES = 200
+# From this width of pixel, puncta are sharp enough to show in second differences, so fourth ones are taken.
+_WIDE_PIXEL_NM = 150
 # Gaussian noise passes this many standard deviations in about one voxel of a billion.
 _NOISE_SIGMAS = 6
 # In dark images, this many photons can fall on one voxel by chance.
@@ -25,15 +29,20 @@ LEAST_SHARE = 0.3
 
 
 def noise_reach(
-    image: np.ndarray, smoothed: np.ndarray, imaged: np.ndarray | None, weights: list[np.ndarray]
+    image: np.ndarray,
+    smoothed: np.ndarray,
+    imaged: np.ndarray | None,
+    weights: list[np.ndarray],
+    pixel_nm: float,
 ) -> np.ndarray:
     """Return, for patches across a (z, y, x) image, the height that its noise stays under once `smoothed`.
 
     The noise is estimated from second differences along both y and x (Immerkær 1996), in which smooth puncta
-    leave little, and raised where neighbouring pixels share it. Patches with a voxel that is not `imaged` are
-    skipped. `weights` are those of the smoothing along each axis.
+    leave little, or from fourth ones where pixels are wide. It is raised where neighbouring pixels share it.
+    Patches with a voxel that is not `imaged` are skipped. `weights` are the smoothing's along each axis.
     """
     sides = np.minimum(image.shape[1:], max(_PATCH, len(weights[2])))
+    order = 4 if pixel_nm >= _WIDE_PIXEL_NM and sides.min() > 4 else 2
     if sides.min() < 3:
         return np.empty(0)
     grid = (len(image), *(image.shape[1:] // sides))
@@ -49,7 +58,7 @@ def noise_reach(
     patches = patches_of(image)[is_whole]
     # With the patches along the last axis, NumPy's inner loops are long.
     patches = np.ascontiguousarray(patches.transpose(1, 2, 0), np.float32)
-    rough = np.diff(np.diff(patches, 2, axis=0), 2, axis=1) / 6
+    rough = np.diff(np.diff(patches, order, axis=0), order, axis=1) / math.comb(2 * order, order)
     sigma = np.sqrt(np.square(rough, dtype=float).mean(axis=(0, 1)))
     # Where a voxel holds few photons, noise has a long tail, and a photon is the smallest step in brightness.
     gaps = np.diff(np.unique(patches))

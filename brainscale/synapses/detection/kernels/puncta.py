@@ -138,18 +138,18 @@ def partner_signals(
     points: np.ndarray,
     may_pair: np.ndarray,
     decoys: np.ndarray,
-    covers: np.ndarray,
+    has_room: np.ndarray,
     dimmest: float,
     per_step: np.float32,
     coverage: Coverage,
     ring: np.ndarray,
     steps: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Look for signal within `steps` of each point that `may_pair`, and of the `decoys` around it.
+    """Look for signal within `steps` of each point that `may_pair`, and of its `decoys` where it `has_room`.
 
     Returns two (point, 1 + decoy) arrays: the signal times `per_step` as a byte, and the index of the step to
     the brightest voxel. The signal is that voxel's height, lessened on the tissue's rim, where fewer voxels
-    are averaged and noise reaches higher. Both are 0 where no voxel passes `dimmest`, and for `NO_DECOY`.
+    are averaged and noise reaches higher. Both are 0 where no voxel passes `dimmest`, and without room.
     """
     _, height, width = image.shape
     values, (offsets, reach) = image.ravel(), _flat_offsets(steps, height, width)
@@ -161,7 +161,7 @@ def partner_signals(
         for place in range(codes.shape[1] if may_pair[row] else 0):
             z, y, x = points[row, 0], points[row, 1], points[row, 2]
             if place:
-                if covers[row, place - 1] == NO_DECOY:
+                if not has_room[row, place - 1]:
                     continue
                 y, x = y + decoys[place - 1, 1], x + decoys[place - 1, 2]
             if _is_clear(image.shape, z, y, x, reach):
@@ -187,16 +187,16 @@ def partner_signals(
 
 @numba.njit(cache=True, nogil=True)
 def paired_steps(
-    codes: np.ndarray, bests: np.ndarray, covers: np.ndarray, is_counted: np.ndarray, least: int, steps: int
+    codes: np.ndarray, bests: np.ndarray, is_counted: np.ndarray, least: int, steps: int
 ) -> np.ndarray:
     """Count the decoys with a partner at each of so many `steps`, from what `partner_signals` gave.
 
-    Those count that pass `least` and have no cover above it, around the points that are `is_counted`.
+    Those count that pass `least`, around the points that are `is_counted`.
     """
     counts = np.zeros(steps, np.int64)
     for row in range(len(codes)):
-        for decoy in range(covers.shape[1] if is_counted[row] else 0):
-            counts[bests[row, decoy + 1]] += (codes[row, decoy + 1] > least) & (covers[row, decoy] <= least)
+        for decoy in range(codes.shape[1] - 1 if is_counted[row] else 0):
+            counts[bests[row, decoy + 1]] += codes[row, decoy + 1] > least
     return counts
 
 
