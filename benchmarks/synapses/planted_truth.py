@@ -298,6 +298,7 @@ def crowded():
         ((16, 160, 160), 0.5, {"strays": (0.8, 0.3)} | confocal | {"voxel_nm": (400, 120, 120)}),
         (flat, 0.7, {"strays": (0.6, 0.8), "cleft_nm": 60, "voxel_nm": (60, 60)}),
         (flat, 0.25, {"strays": (1.5, 0.6), "cleft_nm": 180, "voxel_nm": (130, 130), "sigma": (140, 110)}),
+        (flat, 0.8, {"strays": (0.5, 0.3), "sigma": (160, 140), "unevenness": 0.45}),
     ]
     for shape, density, options in cases:
         volumes = [planted(shape, density, rng, **options)[0] for _ in range(sized(24, 2))]

@@ -27,12 +27,14 @@ def planted(
     leaks=(0, 0),
     apart_nm=0,
     elongation=1,
+    unevenness=0.3,
 ):
     """A volume of `density` synapses per µm³, or per µm² if the shape is (y, x), and their centres in voxels.
 
     The tissue goes on beyond the image. `strays` are each channel's lone puncta, in the same unit.
     `leaks` are the shares of the other channel's light that each channel gets, before photons are counted.
     Synapses lie at least `apart_nm` from each other. The optics stretch puncta along z by `elongation`.
+    `unevenness` is the standard deviation of the logarithm of the puncta's brightness.
     """
     voxel = np.array(voxel_nm[-len(shape) :], float)
     extent = np.multiply(shape, voxel)
@@ -51,7 +53,7 @@ def planted(
         at = np.concatenate([own, scatter(lone)])
         widths = width * np.array([elongation, 1, 1][-len(shape) :])
         first = np.rint(at / voxel).astype(int) - (reach := int(3 * (widths / voxel).max()) + 1)
-        values, places = 100 * rng.lognormal(0, 0.3, len(at)), np.zeros(len(at), int)
+        values, places = 100 * rng.lognormal(0, unevenness, len(at)), np.zeros(len(at), int)
         for axis, size in enumerate(shape):
             steps = first[:, axis, None] + np.arange(2 * reach + 1)
             curve = np.exp(-0.5 * ((steps * voxel[axis] - at[:, axis, None]) / widths[axis]) ** 2)

@@ -18,7 +18,12 @@ from brainscale.store import Checkpoints
 from brainscale.synapses.detection.channel_levels import ChannelLevels, estimate_levels
 from brainscale.synapses.detection.detector import ChannelRoles
 from brainscale.synapses.images import StudyImage, channels_of
-from brainscale.synapses.options.detection import SMOOTHING_NM, THRESHOLD_TENTHS, SearchOptions
+from brainscale.synapses.options.detection import (
+    COARSE_PIXEL_NM,
+    SMOOTHING_NM,
+    THRESHOLD_TENTHS,
+    SearchOptions,
+)
 from brainscale.synapses.variables import THRESHOLDS
 
 # The presynaptic signal beside a punctum may be the flank of a bouton, so it needs only this share of the
@@ -32,6 +37,7 @@ _LEAST_TENTHS = 1.0
 # Unless a channel's bright puncta are more than this many times its noise floor, most are under the floor.
 _LEAST_CONTRAST = 1.85
 # Until they are this many times the floor, noise hides faint puncta, and a wider smoothing is tried.
+# Coarse pixels need this much to be counted at all: at 2.3, dense tissue kept a quarter of its synapses.
 _CLEAR_CONTRAST = 3
 # Those smoothings, up to the width of a large punctum.
 _WIDER_SMOOTHINGS_NM = (110, 150, 200)
@@ -51,6 +57,8 @@ class Thresholds:
     """The threshold that was asked for, in tenths of a bright punctum."""
     values: np.ndarray
     origins: np.ndarray
+    is_coarse: bool
+    """Whether pixels are so wide that puncta are as sharp as noise, and raise its floor where they crowd."""
 
     @classmethod
     def of(
@@ -59,8 +67,9 @@ class Thresholds:
         """Set each channel in use to `tenths` of its bright puncta, or to its noise floor if that is
         higher.
         """
-        count = len(volume)
-        chosen = cls(channels_of(volume), levels, tenths, np.full(count, np.nan), np.full(count, "", object))
+        values, origins = np.full(len(volume), np.nan), np.full(len(volume), "", object)
+        is_coarse = max(volume.attrs["voxel_nm"][1:]) >= COARSE_PIXEL_NM
+        chosen = cls(channels_of(volume), levels, tenths, values, origins, is_coarse)
         for channel in roles.used:
             is_partner = channel in roles.pre and channel not in roles.searched
             share = tenths / 10 * (PARTNER_SHARE if is_partner else 1)
@@ -112,16 +121,19 @@ class Thresholds:
                     "noise is counted."
                 )
             if self.is_hidden[channel]:
+                finer = f"Use pixels under {COARSE_PIXEL_NM} nm. " if self.is_coarse else ""
                 notes.append(
                     f"Little or nothing in {name} stands out from its noise, so these images cannot be "
-                    "counted: most puncta are missed. Stain more strongly, or collect more light."
+                    f"counted: most puncta are missed. {finer}Stain more strongly, or collect "
+                    "more light."
                 )
         return notes
 
     @property
     def is_hidden(self) -> np.ndarray:
         """By channel: whether it is in use, and noise hides most of its puncta."""
-        is_faint = self.levels.bright <= _LEAST_CONTRAST * self.levels.floor
+        least = _CLEAR_CONTRAST if self.is_coarse else _LEAST_CONTRAST
+        is_faint = self.levels.bright <= least * self.levels.floor
         # An empty mask leaves no puncta either, but noise is not to blame.
         return np.isfinite(self.values) & is_faint & (self.levels.tissue > 0)
 

@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 import brainscale
+from benchmarks.synapses import planted_truth
 from brainscale import BrainscaleError
 from brainscale.design.options import DesignOptions
 from brainscale.design.study_design import StudyDesign
@@ -81,6 +82,15 @@ def test_puncta_as_sharp_as_coarse_pixels_are_not_taken_for_noise():
     options = {"strays": (0.4, 0.3), "sigma": (160, 140), "voxel_nm": (230, 230)}
     result = count(planted((300, 300), 0.4, np.random.default_rng(0), **options)[0])
     assert result["density"].item() == pytest.approx(0.4, rel=0.08)
+
+
+def test_dense_tissue_in_coarse_pixels_is_called_uncountable_but_a_culture_is_counted(real_data):
+    tissue, culture = (
+        planted_truth.count({"one": images[:3]}, nm) for images, nm in planted_truth.coarse_images().values()
+    )
+    assert "cannot be counted" in headline(tissue)
+    assert "pixels under 200 nm" in tissue.attrs["notes"][0]
+    assert not culture["is_hidden"].any()
 
 
 def test_synapses_that_keep_their_distance_are_counted():
