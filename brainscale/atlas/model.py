@@ -5,6 +5,7 @@ table also lie along `voxel`, and each section is a slice, padded to the longest
 variables. Every reader ends in `grid_atlas` or `places_atlas`.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -239,3 +240,9 @@ def find_genes(atlas: xr.Dataset, names: Iterable[str]) -> dict[str, list[int]]:
         hint = suggest(unknown[0], atlas["gene"].values)
         raise BrainscaleError(f"The atlas has no gene {listing(unknown)}.{hint}")
     return matched
+
+
+def declares_logarithms(atlas: xr.Dataset) -> bool:
+    """Whether the atlas says that its values are logarithms, by how it was imported or by its unit."""
+    is_named_so = re.search(r"(?<![a-z])(r?log|ln(?![a-z]))", atlas.attrs["unit"].lower())
+    return bool(is_named_so) or atlas.attrs.get("normalization") == "log"

@@ -5,7 +5,6 @@ the numbers of places, and `pseudobulk/graph.py` the genes. A table is read and 
 Either way the tests come in *scopes*, such as all the genes in one region, which `result.py` joins.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +14,7 @@ import xarray as xr
 
 from brainscale import conventions, store
 from brainscale.atlas import AtlasLike, Expression, anatomy, column_names, with_regions
+from brainscale.atlas.model import declares_logarithms
 from brainscale.cluster.memory import Estimate
 from brainscale.design.models import comparison_model, design_notes
 from brainscale.design.options import DesignOptions
@@ -205,8 +205,11 @@ def _of_atlas(
     design, min_places = grouping.design, grouping.min_places(options)
     stored = Expression.of(atlas, grouping.where)
     counts = stored.counts()
-    if counts is None:
-        _refuse_logarithms(atlas)
+    if counts is None and declares_logarithms(atlas):  # From 8 to 9 in log₂ is a fold of 2, not 1.1.
+        raise BrainscaleError(
+            "The atlas holds logarithms that cannot be turned back into counts, and their ratios would not "
+            "be folds. Import the values from before the logarithm was taken, and without --normalize log."
+        )
     settings = GeneTestSettings(
         design, counts is not None, min_places, options.min_count, sets.members, options.min_set_size
     )
@@ -238,16 +241,6 @@ def _of_atlas(
         min_places=min_places,
         places=int(census.sum()),
     )
-
-
-def _refuse_logarithms(atlas: xr.Dataset) -> None:
-    """Stop if the atlas says that its values are logarithms. From 8 to 9 in log₂ is a fold of 2, not 1.1."""
-    is_named_so = re.search(r"(?<![a-z])(r?log|ln(?![a-z]))", atlas.attrs["unit"].lower())
-    if is_named_so or atlas.attrs.get("normalization") == "log":
-        raise BrainscaleError(
-            "The atlas holds logarithms that cannot be turned back into counts, and their ratios would not "
-            "be folds. Import the values from before the logarithm was taken, and without --normalize log."
-        )
 
 
 def _section_to_draw(atlas: xr.Dataset, grouping: Grouping) -> xr.Dataset:

@@ -13,10 +13,11 @@ import xarray as xr
 
 from brainscale import cluster
 from brainscale.atlas import AtlasLike, Expression, Tissue, as_atlas
+from brainscale.atlas.model import declares_logarithms
 from brainscale.cluster import shared
 from brainscale.cluster.memory import free_bytes
 from brainscale.cluster.placement import RoundRobin
-from brainscale.design.folds.places import FOLDS, SIDES, partition_by_side
+from brainscale.design.folds.places import FOLDS, partition_by_side
 from brainscale.design.whole_animals import refuse_property_of_animals
 from brainscale.errors import BrainscaleError, listing
 from brainscale.markers.genes import (
@@ -39,7 +40,7 @@ from brainscale.markers.scoring.experiment_agreement import filter_by_agreement
 from brainscale.markers.scoring.gene_pairs import find_pairs
 from brainscale.markers.scoring.scored_genes import ScoredGenes
 from brainscale.markers.scoring.verdicts import GeneVerdicts
-from brainscale.markers.sides import side_notes, why_sides_prove_nothing, with_sides_joined
+from brainscale.markers.sides import checked_sides, with_sides_joined
 from brainscale.markers.weighted import graph
 from brainscale.markers.weighted.count_shortlists import plan_counts, shortlisted
 from brainscale.markers.weighted.kernels.greedy_panels import PanelRules
@@ -139,16 +140,18 @@ def find_markers(
         update={"measure": settled_measure, "eigen": settings.eigen and settled_measure != CONTRAST}
     )
     is_sparse = counts is not None and settled_measure == CONTRAST
-    sides = partition_by_side(atlas, tissue, settings.hold_out)
-    if sides and (fault := why_sides_prove_nothing(atlas, tissue, sides)):
-        # As one unit, the rows are scored, and no marker is offered.
-        backgrounds = [replace(each, partition=replace(each.partition, name=SIDES)) for each in backgrounds]
-        notes.append(fault)
-    elif sides or settings.cross_validate or (settings.eigen and settings.ridge == "auto"):
+    if counts is None and declares_logarithms(atlas):
+        notes.append(
+            "The atlas holds logarithms, so the folds here are ratios of logarithms, and no folds of "
+            "expression. For those, import the values from before the logarithm was taken."
+        )
+    if sides := partition_by_side(atlas, tissue, settings.hold_out):
+        sides, side_notes = checked_sides(atlas, tissue, sides, len(columns))
+        backgrounds, notes = [replace(each, partition=sides) for each in backgrounds], notes + side_notes
+    elif settings.cross_validate or (settings.eigen and settings.ridge == "auto"):
         backgrounds = with_partitions(
             atlas, tissue, chosen, backgrounds, settings.hold_out, per_region=is_sparse
         )
-        notes += side_notes(sides, len(columns)) if sides else []
     if settings.shared_panel:
         classes = place_classes(atlas, tissue, chosen, settings.shared_column)
     correlation, disagreeing = None, dict[int, str]()
@@ -190,7 +193,7 @@ def find_markers(
     pairs = find_pairs(scored, rivalry, verdicts.first_of_pairs(scored.scores), symbol)
     pairs["rival_name"] = np.array(rivalry.labels, object)
     builder = ResultBuilder(atlas, tissue, chosen, backgrounds, scored, settings)
-    problems = _problems(chosen, backgrounds, scored, rules, settings, labels, builder)
+    problems = _problems(chosen, backgrounds, scored, rules, settings, atlas, builder)
     checkpoints = Checkpoints.of(checkpoints, settings, atlas, columns, masks)
     if logs:
         problems = shortlisted(problems, scored.sums)
@@ -228,11 +231,11 @@ def _problems(
     scored: ScoredGenes,
     rules: PanelRules,
     settings: MarkerOptions,
-    labels: np.ndarray,
+    atlas: xr.Dataset,
     builder: ResultBuilder,
 ) -> list[Problem]:
     """A problem for each background that has usable genes. What is amiss is noted in `builder`."""
-    problems = []
+    problems, labels, symbols = [], atlas["gene"].values, atlas["symbol"].values[scored.genes]
     folds = min(FOLDS, max(background.partition.units for background in backgrounds))
     for index, (background, is_usable) in enumerate(zip(backgrounds, scored.usable, strict=True)):
         usable = np.flatnonzero(is_usable)
@@ -253,8 +256,9 @@ def _problems(
             )
         among = rules_among(rules, scored.genes[usable])
         fold = background.partition.fold
+        noun = "genes" if len(set(symbols[usable])) == len(usable) else "experiments"
         problems.append(
-            Problem(index, background.places, usable, region_places, fold, folds, among, settings)
+            Problem(index, background.places, usable, region_places, fold, folds, among, settings, noun)
         )
     return problems
 

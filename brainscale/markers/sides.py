@@ -14,7 +14,8 @@ from scipy import sparse
 from brainscale import cluster
 from brainscale.atlas import Expression, Ontology, Tissue, column_names, with_annotation, with_columns
 from brainscale.atlas.hemispheres import LEFT, RIGHT, SIDE_COLUMN, side_column, sides_of_rows, split_side
-from brainscale.design.folds.places import Partition, partition_by_side
+from brainscale.design.folds.places import NEITHER_SIDE, SIDES, Partition, partition_by_side
+from brainscale.errors import listing
 from brainscale.markers.options import MarkerOptions
 from brainscale.markers.regions import RegionFinder
 from brainscale.markers.scoring.kernels.thresholds import HELD_OUT_Z
@@ -22,6 +23,8 @@ from brainscale.stats.contrast import bonferroni_z, ratio
 
 Twins = dict[str, tuple[int, int]]
 """The ids of a region's left and right part, by its name without a side."""
+# Two rows that are closer than this are copies. The sides of real regions are 0.1 or more apart.
+_COPY_DISTANCE = 0.03
 
 
 def with_sides_joined(atlas: xr.Dataset, options: MarkerOptions) -> xr.Dataset:
@@ -93,24 +96,57 @@ def _joined_ontology(ontology: Ontology, twins: Twins) -> tuple[dict[int, int], 
     )
 
 
-def why_sides_prove_nothing(atlas: xr.Dataset, tissue: Tissue, sides: Partition) -> str:
-    """A note on why neither side can check the other; empty if they can. One task reads the table."""
+def checked_sides(
+    atlas: xr.Dataset, tissue: Tissue, sides: Partition, genes: int
+) -> tuple[Partition, list[str]]:
+    """The partition in which a side is a unit only where it can check the other, and notes that say so.
+
+    One task reads the table. Rows that can check nothing are still scored, and are still rivals.
+    """
     label = tissue.pick(atlas["region_id"].values)
     left, right = (np.flatnonzero(sides.unit == side) for side in range(2))
-    _, in_left, in_right = np.intersect1d(label[left], label[right], return_indices=True)
+    regions, in_left, in_right = np.intersect1d(label[left], label[right], return_indices=True)
+    rows = np.stack([left[in_left], right[in_right]])
     runs = [run.matrix for run in Expression.of(atlas, tissue.mask).rows()]
-    task = dask.delayed(_fault_of_sides)(runs, np.stack([left[in_left], right[in_right]]))
-    return cluster.compute(task, title="Comparing the sides")[0]
+    task = dask.delayed(_compare_sides)(runs, rows)
+    ((is_copy, are_alike),) = cluster.compute(task, title="Comparing the sides")
+
+    as_one_unit = Partition(SIDES, np.zeros_like(sides.unit))
+    if is_copy.mean() > 0.5:
+        return as_one_unit, ["One side is a copy of the other, or nearly so, and cannot check it."]
+    if not are_alike:
+        return as_one_unit, [
+            "The left and right rows of a region are no more alike than any two, so no marker is offered."
+        ]
+    unit = sides.unit.copy()
+    unit[rows[:, is_copy]] = NEITHER_SIDE
+    notes = _side_notes(unit, genes)
+    if is_copy.any():
+        copied = listing(list(map(Ontology.of(atlas).acronym, regions[is_copy].tolist())))
+        notes.append(f"Not tested, since one side is a copy of the other, or nearly so: {copied}.")
+    return Partition(SIDES, unit), notes
 
 
-def _fault_of_sides(runs: Sequence[sparse.csr_array], rows: np.ndarray) -> str:
-    """`rows` is `(side, region)`, among those of the `runs`."""
+def _compare_sides(runs: Sequence[sparse.csr_array], rows: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Which regions' sides are copies, and whether the others' agree. `rows` is `(side, region)`."""
     values = sparse.vstack(runs).toarray()[rows]
-    if ((values[0] == values[1]) | np.isnan(values).all(axis=0)).all(axis=1).mean() > 0.5:
-        return "The two sides hold the very same values, so neither can check the other."
-    if not _sides_agree(values):
-        return "The left and right rows of a region are no more alike than any two, so no marker is offered."
-    return ""
+    is_copy = _are_copies(values)
+    return is_copy, not is_copy.all() and _sides_agree(values[:, ~is_copy])
+
+
+def _are_copies(values: np.ndarray) -> np.ndarray:
+    """By region: whether its two rows are the same, but for rounding or a factor.
+
+    The rows' distance is compared with how far they lie from the other regions, with each gene in its
+    standard deviations. `values` is `(side, region, gene)`.
+    """
+    is_measured = np.isfinite(values).all(axis=0)
+    values, regions = np.where(is_measured, values, 0).astype(float), is_measured.sum(axis=0)
+    totals = values.sum(axis=2, keepdims=True)
+    values *= ratio(totals.mean(axis=0), totals)
+    values = (values - ratio(values.mean(axis=0).sum(axis=0), regions)) * is_measured
+    left, right = ratio(values, np.linalg.norm(values, axis=(0, 1)))
+    return np.linalg.norm(left - right, axis=1) < _COPY_DISTANCE * np.linalg.norm(left + right, axis=1) / 2
 
 
 def _sides_agree(values: np.ndarray) -> bool:
@@ -132,7 +168,7 @@ def _sides_agree(values: np.ndarray) -> bool:
     return bool(left[:, clearest].argmax() == right[:, clearest].argmax())
 
 
-def side_notes(sides: Partition, genes: int) -> list[str]:
+def _side_notes(unit: np.ndarray, genes: int) -> list[str]:
     """What a reader must know of a result whose regions were tested on their two sides."""
     notes = [
         "Each region's left and right rows are one region, and each side checks the other. For one side "
@@ -140,7 +176,7 @@ def side_notes(sides: Partition, genes: int) -> list[str]:
     ]
     # One of n rows lies at most √(n − 1) standard deviations from their mean, so over both sides
     # even a perfect marker has a z of only √(2n − 2).
-    rows = np.bincount(sides.unit)[:2].max()
+    rows = np.bincount(unit)[:2].max()
     if 2 * (rows - 1) < max(HELD_OUT_Z, bonferroni_z(genes)) ** 2:
         notes.append(f"With only {rows} rows on a side, no marker can be told from chance.")
     return notes

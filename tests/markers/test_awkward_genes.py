@@ -135,6 +135,8 @@ def test_more_genes_than_voxels_outside_gives_no_score_of_one():
     assert "more genes (250) than places outside the region (204)" in result.note.values[1]
     assert "--ridge" in result.note.values[1]
     assert "no tissue lies outside" in result.note.values[2]
+    repeated = atlas.assign(symbol=("gene", np.repeat(atlas["symbol"].values[::2], 2)))
+    assert "more experiments (250)" in find_markers(repeated, regions="C", panel_size=0).note.item()
     assert result.eigen_weights[1:].isnull().all()
     assert result[["lasso_score_heldout", "panel_score_heldout"]].to_dataarray().notnull().all()
     ridged = find_markers(atlas, regions="C,P+C+D", ridge="auto", panel_size=0)

@@ -71,12 +71,31 @@ def test_the_lead_is_in_standard_errors_of_the_difference_between_the_sides():
     assert leads.z[0, 0] == pytest.approx((mean[0] - mean[rival]) / np.sqrt(variance), rel=1e-5)
 
 
-def test_a_side_that_is_a_copy_checks_nothing(read):
+@pytest.mark.parametrize("copy", [np.copy, lambda row: row.round(2), lambda row: 1.05 * row])
+def test_a_side_that_is_a_copy_checks_nothing(read, copy):
     table = table_of()
-    table.iloc[len(REGIONS) : -1] = table.iloc[: len(REGIONS)].to_numpy()
+    table.iloc[len(REGIONS) : -1] = copy(table.iloc[: len(REGIONS)].to_numpy())
     found, result = markers_of(read(table))
     assert found == []
-    assert "very same values" in result.attrs["notes"][0]
+    assert "a copy of the other" in result.attrs["notes"][0]
+
+
+def test_a_region_whose_side_was_filled_from_the_other_is_not_tested_but_is_a_rival(read):
+    table = table_of()
+    table.loc[["L_areaD", "R_areaD"], "g8"] += 6
+    table.loc["L_areaE", ["g8", "g9"]] += 6
+    table.loc["R_areaE"] = table.loc["L_areaE"]
+    found, result = markers_of(read(table))
+    assert found == [("areaC", "g7")]
+    assert "a copy of the other, or nearly so: areaE." in result.attrs["notes"][-1]
+    assert "no second side" in result["note"].sel(region="areaE").item()
+
+
+def test_folds_of_declared_logarithms_are_called_so(read):
+    atlas = read(table_of())
+    for unit, is_noted in {"log2 intensity": True, "intensity": False}.items():
+        notes = markers_of(atlas.assign_attrs(unit=unit))[1].attrs["notes"]
+        assert ("ratios of logarithms" in " ".join(notes)) == is_noted
 
 
 @pytest.mark.parametrize("peak", [40, 4000])

@@ -26,6 +26,8 @@ FOLDS = 5
 # The names of the units, as results store them.
 ANIMALS, SECTIONS, PAIRS, BLOCKS, ROWS = "animals", "sections", "pairs of sections", "spatial blocks", "rows"
 SIDES = "sides"
+NEITHER_SIDE = 2
+"""In a partition by side, the unit after the left and the right."""
 # Sums are kept for each unit. A column with more values is likely an id of the places.
 _MOST_UNITS = 1000
 # If one fold has more of a region than this, too little is left to train on when it is held out.
@@ -184,7 +186,7 @@ def partition_by_side(atlas: xr.Dataset, tissue: Tissue, hold_out: str | None) -
     if np.bincount(label).max() != 2:
         return None
     side = tissue.pick(sides_of_rows(atlas))
-    unit = np.select([side == LEFT, side == RIGHT], [0, 1], 2).astype(np.int8)
+    unit = np.select([side == LEFT, side == RIGHT], [0, 1], NEITHER_SIDE).astype(np.int8)
     rows = np.bincount(3 * label + unit, minlength=3 * len(regions)).reshape(-1, 3)
     is_paired = rows[:, :2].all(axis=1)
     return Partition(SIDES, unit) if rows.max() == 1 and is_paired.mean() >= 0.5 else None

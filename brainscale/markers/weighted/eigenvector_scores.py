@@ -62,8 +62,9 @@ class _RegionSolutions:
             return "no tissue lies outside the region, so every gene would score 1"
         if outside < genes and not fit.ridge:
             return (
-                f"there are more genes ({genes:,}) than places outside the region ({outside:,}), so some "
-                "combination always scores 1, which means nothing; use --ridge auto, or fewer genes"
+                f"there are more {self._problem.column_noun} ({genes:,}) than places outside the region "
+                f"({outside:,}), so some combination always scores 1, which means nothing; use --ridge auto, "
+                "or fewer genes"
             )
         remedy = "a larger --ridge" if fit.ridge else "--ridge auto"
         return f"the genes have a lower rank outside the region, so some combination scores 1; use {remedy}"

@@ -211,7 +211,7 @@ class _Planner:
         if self._spare >= 0:
             return solvable
         note = (
-            f"No eigenvector score: with {len(problem.genes):,} genes it needs a worker of "
+            f"No eigenvector score: with {len(problem.genes):,} {problem.column_noun} it needs a worker of "
             f"{Estimate('', self._needed).worker_bytes / 1e9:.1f} GB; use fewer genes, or fewer and larger "
             "workers."
         )

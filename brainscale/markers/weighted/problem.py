@@ -61,6 +61,8 @@ class Problem:
     """Over `genes`."""
     options: MarkerOptions
     """Its `measure` is never None."""
+    column_noun: str
+    """What notes call the `genes`: "experiments" if some gene has several."""
 
     @property
     def candidates(self) -> Candidates:

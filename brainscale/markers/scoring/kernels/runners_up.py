@@ -85,14 +85,16 @@ def _mean(moments: np.ndarray, moment: int) -> np.ndarray:
     return ratio(moments[moment], moments[COUNT])
 
 
-def _z_between_sides(sets: np.ndarray, inside: np.ndarray, rival: np.ndarray) -> np.ndarray:
+def _z_between_sides(trained: np.ndarray, inside: np.ndarray, rival: np.ndarray) -> np.ndarray:
     """`(region, training set, gene)`: the lead in standard errors, where a region has one row on each side.
 
     Shuffling four rows could show nothing. As in an analysis of variance, a gene's noise is instead how much
-    the two sides differ over all the `sets`, or in the region and its rival if that is more. One side alone
+    the two sides differ over all the sets, or in the region and its rival if that is more. One side alone
     shows no noise, so its training set asks only for a lead.
     """
-    is_pair = sets[COUNT] == 2
+    # The training sets are all but the left, all but the right and, last, all the rows.
+    sets = trained[:, :, -1:]
+    is_pair = (sets[COUNT] == 2) & (trained[COUNT][:, :2] == 1).all(axis=1, keepdims=True)
     pooled = ratio((variation(sets) * is_pair).sum(axis=0), is_pair.sum(axis=0))
     own = ratio(variation(inside) + variation(rival), inside[COUNT] + rival[COUNT] - 2)
     error = np.sqrt(
@@ -130,7 +132,7 @@ def compare_with_rivals(
         by_raw = _of_rivals(trained, highest_rival(trained, RAW, families, regions))
     is_ahead = (change >= LEAST_LEAD) & (_mean(inside, RAW) > _mean(by_raw, RAW))
     if are_sides:
-        z = _z_between_sides(trained[:, :, -1:], inside, by_score)
+        z = _z_between_sides(trained, inside, by_score)
     else:
         z = StratifiedContrast.of(inside, inside + by_score).z
     is_ahead &= z >= HOLDING_Z
