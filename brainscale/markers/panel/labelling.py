@@ -65,7 +65,7 @@ VARIABLES = {
 }
 VARIABLES |= {
     "called": Variable(_CALL, "The place's index along `shared_class`; -1 where there is a doubt"),
-    "probability": Variable(_CALL, "That the call is right, in this section"),
+    "probability": Variable(_CALL, "That the call is right, if the place is of a class that the panel knows"),
     "doubt": Variable(("place",), "`call_doubt` for the region"),
     "call_doubt": Variable(_CALL, "; ".join(f"{code} {text or 'none'}" for code, text in DOUBTS.items())),
     "given": Variable(_CALL, "The class of the sample's own label; -1 for none, -2 for one the panel lacks"),
@@ -96,6 +96,9 @@ def label_places(
     panel's genes. Each section may have its own depth, levels of genes and mix of regions. Places unlike the
     training tissue get no region. If the atlas has labels, they play no part in the calls, and the result
     holds them for scoring.
+
+    The choice is only among the regions that trained the panel. Any other region usually gets the name of the
+    most similar one, at a high probability.
 
     `annotation`, `ontology` and `label_column` replace the atlas's regions, as in `annotate`.
 

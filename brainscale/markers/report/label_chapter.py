@@ -164,6 +164,12 @@ def _findings(result: xr.Dataset) -> list[str]:
         + "".join(f", and {count:,} a value of {name}" for name, count in others)
         + f", from {counted(result.sizes['gene'], 'gene')}."
     ]
+    known = result["class_name"].values[result["class_column"].values == 0]
+    findings.append(
+        f"The choice was only among the {counted(len(known), 'region')} that trained the panel "
+        f"({listing(known)}). Tissue of any other region usually gets the name of the most similar one, "
+        "even at a high probability."
+    )
     trained, is_all = _training_sections(result)
     if len(trained):
         what = "This is the tissue that" if is_all else f"Section {listing(trained)} of this sample"
@@ -265,7 +271,10 @@ def chapter(subject: Subject) -> Chapter:
     sections = _section_table(result).iloc[:, :-1].set_axis(headings, axis=1)
     trained, is_all = _training_sections(result)
     if result.attrs["is_adapted"]:
-        caption = "A probability is that of the call being right, given the mix of its section."
+        caption = (
+            "A probability is that of the call being right, given the mix of its section, and provided "
+            f"that the {noun} lies in one of these regions."
+        )
         scaled = (
             "Each gene is corrected for a factor of its own, and the median of those is shown. A section "
             "whose misfit is over 1 is taken for other tissue."
@@ -274,7 +283,7 @@ def chapter(subject: Subject) -> Chapter:
         origin = "tissue that includes a part of this" if len(trained) and not is_all else origin
         origin, limits = f"on {origin}", ADAPTATION
     else:
-        caption = "A probability presumes that all the regions are equally common."
+        caption = "A probability presumes that these are all the regions, and are equally common."
         scaled = "A section far deeper or shallower than the training tissue is first divided by that factor."
         origin, sections = "with an earlier release", sections.drop(columns="Misfit")
         limits = f"{nouns} further from every region than held-out training tissue was were given no label."

@@ -190,6 +190,7 @@ def test_the_training_tissue_is_recognized_section_by_section(panel):
     counts, labels = bands(fold=3)
     whole = label_places(atlas_of(counts, labels), panel)
     assert "This is the tissue that trained the panel" in label_chapter.summary(whole)[0]
+    assert "The choice was only among the" in label_chapter.summary(whole)[0]
     mixed = label_places(atlas_of(np.concatenate([NEW_COUNTS, counts[2:]]), labels[:2]), panel)
     assert mixed.is_training.values.tolist() == [False, True]
     assert "Section s1 of this sample trained the panel" in label_chapter.summary(mixed)[0]
