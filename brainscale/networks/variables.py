@@ -67,6 +67,9 @@ NETWORKS = {
     "leaf_recommended": Variable(("leaf",), "Whether a domain of the recommended level starts at this leaf"),
     "leaf_counts": Variable(("leaf", "gene"), "The gene's counts, summed over the leaf's places"),
     "leaf_places": Variable(("leaf", "section"), "Number of the leaf's places in the section"),
+    "leaf_withheld": Variable(
+        ("leaf", "section"), "Number of places that were nearest to the saved leaf, but unlike its domain"
+    ),
     "leaf_regions": Variable(
         ("leaf", "structure"), "Number of the leaf's places that have this finest region"
     ),

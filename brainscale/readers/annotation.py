@@ -114,7 +114,10 @@ def _with_domains(atlas: xr.Dataset, source: Any, ontology: Ontology | None) -> 
     domains = kind.domains(result)
     index = domains.index[_same_places(atlas, result)]
     if (index < 0).all():
-        raise BrainscaleError("None of this atlas's places has a domain: other --slices were fitted.")
+        raise BrainscaleError(
+            "None of this atlas's places has a domain. Either other --slices were fitted, or `project` "
+            "recognized no saved domain in them."
+        )
     found = np.unique(index[index >= 0])
     names, ids = [domains.names[domain] for domain in found], np.zeros(len(domains.names) + 1, np.int64)
     if ontology is None:

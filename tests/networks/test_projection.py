@@ -8,6 +8,8 @@ from scipy import sparse
 
 import brainscale
 from brainscale import BrainscaleError, find_networks, network_map, project_networks
+from brainscale.networks.projection.recognition import partial_correlation
+from brainscale.networks.report.notes import network_notes
 from brainscale.stats.linear_algebra import unit_rows
 from tests.networks.planted import agreement, atlas_of, passed, stripes
 
@@ -58,6 +60,44 @@ def test_noise_is_not_explained_and_holds_no_network(saved):
     )
     assert result["error"].item() > 0.85
     assert passed(result) == 0
+
+
+def foreign(seed):
+    """A section with real patterns, whose genes have the wrong names."""
+    counts, position, region = stripes(range(4), seed=seed, **SIZE)
+    return counts[:, np.random.default_rng(seed).permutation(SIZE["genes"])], position, region
+
+
+def test_only_the_sections_that_look_like_the_saved_domains_get_them(saved):
+    sections = stripes([3, 1], seed=9, **SIZE), foreign(5), stripes([2], seed=7, **SIZE)
+    result = project_networks(atlas_of(*sections), saved)
+    assert (result["place_domain"] >= 0).mean("voxel").round(1).values.tolist() == [1, 0, 1]
+    assert result["leaf_withheld"].sum("leaf")[1] == 600
+    assert "pass" not in result["verdict"].values[result["slice"].values == 1]
+    assert brainscale.result_tables(result)["domains"]["places"].sum() == (result["place_domain"] >= 0).sum()
+    notes = " ".join(network_notes(result))
+    assert "do not have its pattern of genes" in notes
+    assert "too few counts" not in notes
+    assert (brainscale.choose_domains(result, domains=2)["place_domain"][:, 1] == -1).all()
+
+
+def test_other_tissue_gets_no_domain_and_the_command_says_so(saved, cli, tmp_path):
+    other = atlas_of(foreign(5))
+    brainscale.write_atlas(other, tmp_path / "other.zarr")
+    brainscale.save_result(saved, tmp_path / "fit")
+    said = cli("project", tmp_path / "other.zarr", "--networks", tmp_path / "fit", "-o", tmp_path / "new")
+    assert "looks like none of the 4 saved domains" in " ".join(said.split())
+    assert pd.read_csv(tmp_path / "new" / "domains.csv")["places"].sum() == 0
+    with pytest.raises(BrainscaleError, match="recognized no saved domain"):
+        brainscale.annotate(other, tmp_path / "new")
+
+
+def test_a_partial_correlation_is_that_of_the_inverse_covariance():
+    rng = np.random.default_rng(0)
+    values, weights = rng.normal(size=(3, 3)) @ rng.normal(size=(3, 50)), rng.random(50)
+    precision = np.linalg.inv(np.cov(values, aweights=weights))
+    expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
+    assert partial_correlation(values[0], values[1], weights, values[2]) == pytest.approx(expected)
 
 
 def test_the_networks_of_one_section_keep_their_names(atlas):

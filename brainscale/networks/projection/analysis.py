@@ -34,7 +34,8 @@ def project_networks(
     """Map saved `networks` in a new sample, without changing their genes, which are matched by id or name.
 
     The result is like that of `find_networks`. A slice's `error` is the share of its variance that the
-    networks leave unexplained, and `brain_sections` says in how many slices each network occurs.
+    networks leave unexplained, and `brain_sections` says in how many slices each network occurs. Places
+    get the saved domains, but none where their counts are unlike those of the domain that is nearest.
 
     `annotation`, `ontology` and `label_column` replace the atlas's regions, as in `annotate`.
 

@@ -1,7 +1,8 @@
 """Project networks of counts: the saved model of profiles is applied to the new sections.
 
 Only each section's offset is fitted anew. The networks keep their saved genes, statistics and verdicts, and
-are marked as absent from the sections where they do not occur. Places get the saved domains.
+are marked as absent from the sections where they do not occur. Places get the saved domains, where
+`recognition` finds that they look like them.
 """
 
 from collections.abc import Mapping
@@ -32,8 +33,10 @@ from brainscale.networks.mixture.saved_model import saved_model
 from brainscale.networks.mixture.section_networks import section_fits
 from brainscale.networks.mixture.sources import StreamedSections, check_memory
 from brainscale.networks.projection.genes import lacking_note, shared_genes
-from brainscale.networks.variables import has_domains
-from brainscale.networks.verdicts import SPECK, VERDICT_STATISTICS
+from brainscale.networks.projection.recognition import recognized_domains
+from brainscale.networks.variables import NETWORKS, has_domains, section_of_networks
+from brainscale.networks.verdicts import ABSENT, PASS, SPECK, VERDICT_STATISTICS
+from brainscale.schema import declare
 
 
 def project_mixtures(
@@ -75,7 +78,7 @@ def project_mixtures(
     by_section |= section_fits(fit, networks, is_shared=True)
     result = assemble(atlas, by_section, options)
     if has_domains(saved):
-        result = _with_saved_domains(result, fit, saved)
+        result = _with_saved_domains(result, fit, saved, saved_genes[is_kept], columns[is_kept])
     lacking = np.setdiff1d(np.flatnonzero(saved["model_scales"].values), saved_genes)
     result = with_shared_networks(
         result, [f"b{rank}" for rank in range(len(names))], weights, networks["verdict"]
@@ -83,12 +86,37 @@ def project_mixtures(
     return result.assign_attrs(notes=lacking_note(saved, lacking)), names
 
 
-def _with_saved_domains(result: xr.Dataset, fit: GroupFit, saved: xr.Dataset) -> xr.Dataset:
-    """Give the new places the saved domains, at the level and under the names that they were saved with."""
+def _with_saved_domains(
+    result: xr.Dataset, fit: GroupFit, saved: xr.Dataset, saved_genes: np.ndarray, columns: np.ndarray
+) -> xr.Dataset:
+    """Give the new places the saved domains, at the level and under the names that they were saved with.
+
+    A section's places get none of a domain that is not recognized there. If none is, the section is other
+    tissue, and a network that seems to occur in it does so by chance. The atlas has the `saved_genes` in its
+    `columns`.
+    """
+    leaf_domain, counts = saved["leaf_domain"].values, saved["leaf_counts"].values[:, saved_genes]
+    is_in_maps = saved["model_scales"].values[saved_genes] > 0
+    withheld, mapped = np.zeros((len(leaf_domain), result.sizes["section"]), np.int64), []
+    for plan, part in zip(fit.group.plans, fit.mapped, strict=True):
+        is_known = recognized_domains(part["leaf_counts"][:, columns], counts, leaf_domain, is_in_maps)
+        withheld[:, plan.index_in_atlas] = part["leaf_regions"].sum(axis=1) * ~is_known[leaf_domain]
+        mapped.append(_with_only_leaves(part, is_known[leaf_domain]))
+
     levels, explained = saved["leaf_level"].values, saved["leaf_explained"].values
     tree = LeafTree(np.arange(len(levels)), levels, explained, int(saved["leaf_recommended"].sum()))
-    result = with_leaves(result, [fit], [tree])
+    result = with_leaves(result, [GroupFit(fit.group, fit.model, mapped)], [tree])
+    is_foreign = withheld.any(axis=0) & ~result["leaf_places"].values.any(axis=0)
+    verdict = result["verdict"].values
+    verdict = np.where((verdict == PASS) & is_foreign[section_of_networks(result)], ABSENT, verdict)
+    result = result.assign(declare(NETWORKS, leaf_withheld=withheld, verdict=verdict))
     return with_domains(result, saved.attrs["options"]["domains"], saved.attrs["domain_names"])
+
+
+def _with_only_leaves(part: Mapping[str, Any], is_kept: np.ndarray) -> dict[str, Any]:
+    """A mapped section in which the places of all but the `(leaf,)` mask have no leaf."""
+    sums = {name: part[name] * is_kept[:, None] for name in ("leaf_counts", "leaf_regions")}
+    return {**part, **sums, "leaf": np.where(is_kept[part["leaf"]], part["leaf"], -1)}
 
 
 def _depth_over(counts: Counts, genes: np.ndarray) -> np.ndarray:

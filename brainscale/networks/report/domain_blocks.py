@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from brainscale.errors import listing
 from brainscale.networks.report.domain_tables import domain_table, tree_table
 from brainscale.networks.report.methods import uses_positions
-from brainscale.networks.variables import has_domains, is_projected
+from brainscale.networks.variables import has_domains, is_projected, is_shared, slice_names
+from brainscale.networks.verdicts import passing
 from brainscale.report.chapter import counted, span
 from brainscale.report.charts import Block, View, table
 from brainscale.report.colours import group_colours
@@ -35,31 +37,75 @@ def domain_findings(result: xr.Dataset) -> list[str]:
     """A sentence on how many domains there are, and why so many; or none."""
     if not has_domains(result):
         return []
+    if is_projected(result):
+        return [_projected_finding(result)]
     recommended = _tree_sizes(result, result["leaf_recommended"].values)
     finest = _tree_sizes(result, result["leaf_level"].values > 0)
     found = (
         f"The {place_noun(result.attrs)}s fall into {counted(result.sizes['domain'], domain_noun(result))}"
     )
-    if is_projected(result):
-        used = np.count_nonzero(np.unique(result["place_domain"].values) >= 0)
-        saved = counted(result.sizes["domain"], f"saved {domain_noun(result)}")
-        return [f"The {place_noun(result.attrs)}s fall into {used:,} of the {saved}."]
     each = " in a section" if len(finest) > 1 else ""
     if result.attrs["options"]["domains"] or result.attrs["domain_names"]:
         found += f", as chosen; {span(recommended)} would be recommended{each}"
     else:
         found += ", as recommended"
         if result.sizes["domain"] == 1:
-            found += ": no part stands apart from the rest"
+            found += _why_one(result)
     return [f"{found}. --domains takes any number up to {finest.max():,}{each}."]
+
+
+def _why_one(result: xr.Dataset) -> str:
+    """A single domain is a lack of evidence for a border, and must not read as evidence that there is none."""
+    passed = passing(result, brain_wide=is_shared(result)).sum()
+    if not passed:
+        return ", since no network passes. Too few counts can hide real differences"
+    return (
+        ", since no border is clear enough in these counts. The tissue is not uniform, as it has "
+        f"{counted(passed, 'passing network')}, and in small or shallow data real regions can share a "
+        f"{domain_noun(result)}. Look at a finer level too"
+    )
+
+
+def _withheld(result: xr.Dataset) -> np.ndarray:
+    """`(leaf, section)`: the places that `project` gave no domain, since they are unlike the nearest."""
+    return result.get("leaf_withheld", 0 * result["leaf_places"]).values
+
+
+def _projected_finding(result: xr.Dataset) -> str:
+    noun, given, withheld = place_noun(result.attrs), result["leaf_places"].values, _withheld(result).sum()
+    saved = counted(result.sizes["domain"], f"saved {domain_noun(result)}")
+    if withheld and not given.any():
+        return (
+            f"No {noun} gets a {domain_noun(result)}, since the sample looks like none of the {saved}. It "
+            "may be other tissue, of another method, or far shallower. Run `networks` on the sample itself."
+        )
+    used = len(set(result["leaf_domain"].values[given.any(axis=1)]))
+    if withheld:
+        return (
+            f"{given.sum():,} of {counted(given.sum() + withheld, noun)} fall into {used:,} of the {saved}."
+        )
+    return f"The {noun}s fall into {used:,} of the {saved}."
+
+
+def _withheld_notes(result: xr.Dataset) -> list[str]:
+    withheld = _withheld(result)
+    if not (withheld.any() and result["leaf_places"].values.any()):
+        return []
+    nearest = result["domain"].values[np.unique(result["leaf_domain"].values[withheld.any(axis=1)])]
+    sections = np.array(list(slice_names(result).values()))[withheld.any(axis=0)]
+    where = f" (section {listing(sections)})" if result.sizes["section"] > 1 else ""
+    return [
+        f"No {domain_noun(result)} for {counted(withheld.sum(), place_noun(result.attrs))}{where}. They are "
+        f"nearest to {listing(nearest)}, but do not have its pattern of genes."
+    ]
 
 
 def domain_notes(result: xr.Dataset) -> list[str]:
     """Notes on places without a domain, on sections that share none, and on a level that the tree lacks."""
     if not has_domains(result):
         return []
-    notes, noun, asked = [], domain_noun(result), result.attrs["options"]["domains"]
-    shallow = result["voxels"].values.sum() - result["leaf_places"].values.sum()
+    notes, noun, asked = _withheld_notes(result), domain_noun(result), result.attrs["options"]["domains"]
+    shallow = result["voxels"].values.sum() - result["leaf_places"].values.sum() - _withheld(result).sum()
     if shallow:
         notes.append(
             f"No {noun} for {counted(shallow, place_noun(result.attrs))} with too few counts to judge."
@@ -77,7 +123,7 @@ def domain_notes(result: xr.Dataset) -> list[str]:
 
 def domain_blocks(result: xr.Dataset) -> list[Block]:
     """The table of the domains, and their tree."""
-    if not has_domains(result):
+    if not has_domains(result) or not result["leaf_places"].values.any():
         return []
     domains, noun, place = domain_table(result), domain_noun(result), place_noun(result.attrs)
     key = {"names": domains["domain"].tolist(), "colours": group_colours(domains["domain"].tolist())}

@@ -5,6 +5,7 @@ import xarray as xr
 
 from brainscale.networks import verdicts
 from brainscale.networks.exclusions import MOST_MISSING
+from brainscale.networks.projection.recognition import LEAST_CORRELATION
 from brainscale.networks.variables import has_domains, is_mixture, is_projected, is_shared, slice_noun
 from brainscale.report.chapter import data_sentence, span
 from brainscale.schema import place_noun
@@ -131,7 +132,11 @@ def _domain_sentences(result: xr.Dataset) -> list[str]:
     if result["pool"].values.any():
         sharpened = ", and borders were sharpened on the unpooled counts with a hidden Potts model"
     if is_projected(result):
-        return [f"Each {noun} was assigned to one of the saved domains{sharpened}."]
+        return [
+            f"Each {noun} was assigned to the nearest of the saved domains{sharpened}.",
+            "A domain was withheld in a section unless its genes' levels there followed the saved ones, and "
+            f"their folds had a correlation of at least {LEAST_CORRELATION:g} with the saved folds.",
+        ]
     level = f"into {asked}, as chosen" if asked else "at the level that the data supported, without labels"
     renamed = ", and were then named or merged by the user" if result.attrs["domain_names"] else ""
     return [

@@ -96,7 +96,7 @@ def test_faint_smooth_patterns_are_networks_and_leaves_but_no_domains(count, see
 def test_one_domain_is_reported_and_says_what_it_cannot_serve_for(tmp_path):
     atlas = uneven([0])
     result = find_networks(atlas, restarts=2)
-    assert "1 domain, as recommended: no part stands apart from the rest." in domain_findings(result)[0]
+    assert "1 domain, as recommended, since no border is clear enough" in domain_findings(result)[0]
     brainscale.save_result(result, tmp_path / "networks")
     assert pd.read_csv(tmp_path / "networks" / "domains.csv")["places"].tolist() == [900]
     assert brainscale.to_anndata(result).obs["domain"].value_counts().tolist() == [900]

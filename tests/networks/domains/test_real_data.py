@@ -2,11 +2,14 @@
 
 import anndata
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_mutual_info_score
 
 import brainscale
 from benchmarks.networks.domains import piece_of, rand_by_section
+from brainscale.networks.report.domain_blocks import domain_findings
+from tests.networks.planted import thinned
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -98,3 +101,54 @@ def test_real_counts_at_shuffled_positions_have_one_domain(real_data):
     result = brainscale.find_networks(brainscale.read_atlas(data))
     assert "pass" not in result["verdict"].values
     assert result.sizes["domain"] == 1
+    assert "since no network passes" in domain_findings(result)[0]
+
+
+def test_shallow_layers_that_share_a_domain_are_not_called_uniform(real_data):
+    piece = piece_of(anndata.read_h5ad(real_data / "spatial" / "dlpfc_visium.h5ad"), "151675", "L3 L4 L5")
+    piece.X = thinned(piece.X, 0.25)
+    (finding,) = domain_findings(brainscale.find_networks(brainscale.read_atlas(piece)))
+    assert "1 domain" in finding
+    assert "The tissue is not uniform" in finding
+
+
+def read(real_data, name):
+    return anndata.read_h5ad(real_data / "spatial" / f"{name}.h5ad")
+
+
+def projected_domains(data, saved):
+    return brainscale.to_anndata(brainscale.project_networks(brainscale.read_atlas(data), saved)).obs[
+        "domain"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "trained", "new", "layer"),
+    [("mpfc_starmap", ["BZ9", "BZ14"], "BZ5", "L2/3"), ("dlpfc_visium", ["151673"], "151675", "L5")],
+)
+def test_saved_domains_go_to_sound_samples_and_not_to_shuffled_names(real_data, name, trained, new, layer):
+    data = read(real_data, name)
+    fitted, sample = (data[data.obs["section"].isin(sections)].copy() for sections in (trained, [new]))
+    saved = brainscale.find_networks(brainscale.read_atlas(fitted), restarts=2)
+    whole = projected_domains(sample, saved).to_numpy()
+    assert rand_by_section(sample.obs, pd.Series(whole, sample.obs_names)) > 0.4
+
+    shallow, across = sample.copy(), sample.obsm["spatial"][:, 0]
+    shallow.X = thinned(sample.X, 0.25)
+    assert np.mean(projected_domains(shallow, saved).to_numpy() == whole) > 0.8
+    for is_kept in (across < np.quantile(across, 0.3), (sample.obs["region"] == layer).to_numpy()):
+        found = projected_domains(sample[is_kept].copy(), saved)
+        assert found.notna().mean() > 0.98
+        assert np.mean(found.to_numpy() == whole[is_kept]) > 0.75
+
+    sample.var_names = np.random.default_rng(0).permutation(sample.var_names)
+    assert projected_domains(sample, saved).isna().all()
+
+
+@pytest.mark.parametrize("name", ["mpfc_starmap", "v1_starmap_1k"])
+def test_the_hypothalamus_gets_no_domains_of_the_cortex(real_data, name):
+    cortex, other = read(real_data, name), read(real_data, "hypothalamus_merfish")
+    cortex = cortex[:, cortex.var_names.isin(other.var_names)].copy()
+    saved = brainscale.find_networks(brainscale.read_atlas(cortex), restarts=2)
+    assert saved.sizes["domain"] > 1
+    assert projected_domains(other[other.obs["section"] == "1.-0.09"].copy(), saved).isna().all()
