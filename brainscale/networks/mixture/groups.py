@@ -32,6 +32,9 @@ _RUN_COUNTS, _TILE_PLACES = (2**22, 2**24), (2**15, 2**17)
 
 # Fewer counts than this say next to nothing of a place, whose domain would be that of its neighbours.
 _LEAST_COUNTS = 10
+# A section is scaled up by this factor at most. Further, log(1 + x) would flatten its patterns, since its
+# zeros stay zeros, and all its places would come nearest to the most average profile.
+_MOST_SCALING = 2
 # With fewer placed spots or cells, a section's neighbourhoods would cover most of it.
 _LEAST_TO_POOL = 50
 # A gene must be seen in this many places, or in a fifth of a very small section.
@@ -134,6 +137,11 @@ class SectionGroup:
         """How many of each section's places have a position."""
         across = self.counts.atlas["position"].values[..., -1]
         return np.array([np.isfinite(across[plan.voxel, plan.index_in_atlas]).sum() for plan in self.plans])
+
+    def rule_of(self, plan: SectionPlan) -> DepthRule:
+        """The `rule` for one section. A very shallow one is scaled to a lower depth than the others."""
+        relative = min(1, _MOST_SCALING * median_depth(plan.depth) / self.rule.target)
+        return self.rule._replace(target=relative * self.rule.target, relative=relative)
 
     def problem(self, atoms: int | None) -> str:
         """The code of why these sections cannot be fitted; empty if they can."""

@@ -42,6 +42,7 @@ def map_section(section: Section, model: Mapping[str, Any]) -> Sums:
     - `error` scores the section, and so does what `region_statistics` gives.
     - What `leaf_count_sums` and `leaf_statistics` give, unless the model is of a release that had no leaves.
     """
+    model = at_depth(model, section.relative_depth)
     task, places, trend, profiles = section.task, section.places, section.trend, model["profiles"]
     scored = score_places(section, model)
     tiles = [task(Tile.cut, scored, index, section.tiles) for index in range(section.tiles)]
@@ -63,6 +64,18 @@ def map_section(section: Section, model: Mapping[str, Any]) -> Sums:
     return task(
         _finished, sums, shares, pools, model["scales"], pure, task(_described, places, shares), of_leaves
     )
+
+
+def at_depth(model: Mapping[str, Any], relative: float) -> Mapping[str, Any]:
+    """The model for a section that is scaled to only this share of the fit's depth.
+
+    A fold moves log(1 + x) in proportion to x / (1 + x), so rare genes weigh more, to make up for that.
+    """
+    if relative == 1:
+        return model
+    mean = np.expm1(model["level"])
+    gain = (1 + relative * mean) / (relative * (1 + mean))
+    return {**model, "level": np.log1p(relative * mean), "scales": model["scales"] * gain}
 
 
 def _tile_shares(tile: Tile, profiles: np.ndarray) -> dict[str, np.ndarray]:

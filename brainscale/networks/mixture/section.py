@@ -64,6 +64,8 @@ class DepthRule(NamedTuple):
     """A place with fewer gets no domain."""
     genes: np.ndarray | None = None
     """A mask of the genes that count towards the depth; None for all."""
+    relative: float = 1
+    """A section's `target`, over that of the fit."""
 
 
 class PlaceCounts(NamedTuple):
@@ -125,6 +127,10 @@ class Section(Protocol):
         """Its `DepthTrend`."""
 
     @property
+    def relative_depth(self) -> float:
+        """The depth that it is scaled to, over that of the fit."""
+
+    @property
     def tiles(self) -> int:
         """How many it is cut into."""
 
@@ -148,6 +154,7 @@ class HeldSection(NamedTuple):
     places: SectionPlaces
     trend: DepthTrend
     counts: PlaceCounts
+    relative_depth: float
     tiles: int = 1
     gene_blocks: Sequence[np.ndarray | None] = (None,)
 
@@ -155,7 +162,8 @@ class HeldSection(NamedTuple):
     def of(cls, counts: sparse.csr_array, rule: DepthRule, *of_places: Any) -> Self:
         """`of_places` are the arguments of `SectionPlaces.of`."""
         run = PlaceCounts.of(counts, 0, rule)
-        return cls(SectionPlaces.of(*of_places), DepthTrend.of(run.depth_sums(len(run.rows))), run)
+        trend = DepthTrend.of(run.depth_sums(len(run.rows)))
+        return cls(SectionPlaces.of(*of_places), trend, run, rule.relative)
 
     def runs(self) -> list[PlaceCounts]:
         return [self.counts]

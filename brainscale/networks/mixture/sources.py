@@ -130,11 +130,12 @@ class SpreadSection:
     """A `Section` whose runs and tiles are tasks. Its places and its trend stay on the workers."""
 
     def __init__(self, group: SectionGroup, plan: SectionPlan, is_kept: bool) -> None:
-        self._plan, self._rule, self.tiles = plan, group.rule, plan.tiles
+        self._plan, self._rule, self.tiles = plan, group.rule_of(plan), plan.tiles
         self._kept: list[Delayed] = []
         self.held: list[Any] = []
         """What `hold` gave. A task that is given these in a list does not keep them on the workers."""
         of_places = _of_places(group, plan)
+        self.relative_depth = self._rule.relative
         self.gene_blocks = _gene_blocks(plan, of_places[2])
         runs = self.runs()
         by_run = [in_task(PlaceCounts.depth_sums, run, len(plan.voxel)) for run in runs]
@@ -161,7 +162,7 @@ class SpreadSection:
 def held_section(group: SectionGroup, plan: SectionPlan) -> Delayed:
     """A task that reads a whole section afresh, and gives its `HeldSection`."""
     read = partial(single_threaded, HeldSection.of)
-    return fused(read, plan.runs[0].matrix, group.rule, *_of_places(group, plan))
+    return fused(read, plan.runs[0].matrix, group.rule_of(plan), *_of_places(group, plan))
 
 
 def _of_places(group: SectionGroup, plan: SectionPlan) -> tuple[np.ndarray, np.ndarray, int, tuple[int, int]]:

@@ -11,6 +11,9 @@ LEAST_CORRELATION = 0.3
 """Of a domain's folds with the saved ones. Another animal has 0.5 to 1, and other tissue mostly under 0.2."""
 # The genes' levels must agree by so many standard errors, but a panel of a few genes needs only this r.
 _LEVEL_Z, _ENOUGH_LEVEL_CORRELATION = 3, 0.9
+# The least r of a whole section's levels. The same probes give 0.8 or more. Other probes or another species
+# give about 0.5, and the nearest domain is then often the wrong one.
+_LEAST_OF_SECTION = 0.65
 # A domain with more of a section's counts than this has too little beside it to be known by contrast.
 _MOST_OF_SECTION = 0.75
 # The pseudocount that keeps logarithms finite.
@@ -31,7 +34,9 @@ def recognized_domains(
     # A domain's leaves may be mixed otherwise than in the saved tissue.
     depths = counts.sum(axis=1, dtype=float) / np.maximum(saved.sum(axis=1), 1)
     observed, expected = holds_leaf @ counts.astype(float), holds_leaf @ (saved * depths[:, None])
-    has_levels = np.array([_levels_agree(*pair) for pair in zip(observed, expected, strict=True)])
+    least = min(np.tanh(_LEVEL_Z / np.sqrt(max(counts.shape[1] - 3, 1))), _ENOUGH_LEVEL_CORRELATION)
+    has_levels = np.array(list(map(_level_correlation, observed, expected))) >= least
+    has_levels &= _level_correlation(observed.sum(axis=0), expected.sum(axis=0)) >= _LEAST_OF_SECTION
     if len(holds_leaf) == 1:  # It stood out from nothing in the saved tissue either.
         return has_levels
     observed, expected, usual = observed[:, is_in_maps], expected[:, is_in_maps], saved[:, is_in_maps].sum(0)
@@ -39,10 +44,8 @@ def recognized_domains(
     return has_levels & (np.array(folds) >= LEAST_CORRELATION)
 
 
-def _levels_agree(observed: np.ndarray, expected: np.ndarray) -> bool:
-    """By Fisher's z, of the correlation of the genes' log counts."""
-    least = min(np.tanh(_LEVEL_Z / np.sqrt(max(len(observed) - 3, 1))), _ENOUGH_LEVEL_CORRELATION)
-    return bool(partial_correlation(_logs(observed), _logs(expected), np.ones(len(observed))) >= least)
+def _level_correlation(observed: np.ndarray, expected: np.ndarray) -> float:
+    return partial_correlation(_logs(observed), _logs(expected), np.ones(len(observed)))
 
 
 def _fold_correlation(observed: np.ndarray, expected: np.ndarray, usual: np.ndarray, domain: int) -> float:

@@ -55,7 +55,7 @@ def domain_findings(result: xr.Dataset) -> list[str]:
 
 
 def _why_one(result: xr.Dataset) -> str:
-    """A single domain is a lack of evidence for a border, and must not read as evidence that there is none."""
+    """A single domain is a lack of evidence for a border, and must not read as evidence against one."""
     passed = passing(result, brain_wide=is_shared(result)).sum()
     if not passed:
         return ", since no network passes. Too few counts can hide real differences"
@@ -77,7 +77,7 @@ def _projected_finding(result: xr.Dataset) -> str:
     if withheld and not given.any():
         return (
             f"No {noun} gets a {domain_noun(result)}, since the sample looks like none of the {saved}. It "
-            "may be other tissue, of another method, or far shallower. Run `networks` on the sample itself."
+            "may be other tissue, or of other probes or another method. Run `networks` on the sample itself."
         )
     used = len(set(result["leaf_domain"].values[given.any(axis=1)]))
     if withheld:

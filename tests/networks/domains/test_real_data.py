@@ -134,8 +134,9 @@ def test_saved_domains_go_to_sound_samples_and_not_to_shuffled_names(real_data, 
     assert rand_by_section(sample.obs, pd.Series(whole, sample.obs_names)) > 0.4
 
     shallow, across = sample.copy(), sample.obsm["spatial"][:, 0]
-    shallow.X = thinned(sample.X, 0.25)
-    assert np.mean(projected_domains(shallow, saved).to_numpy() == whole) > 0.8
+    for share in (0.25, 0.06):
+        shallow.X = thinned(sample.X, share)
+        assert np.mean(projected_domains(shallow, saved).reindex(sample.obs_names).to_numpy() == whole) > 0.8
     for is_kept in (across < np.quantile(across, 0.3), (sample.obs["region"] == layer).to_numpy()):
         found = projected_domains(sample[is_kept].copy(), saved)
         assert found.notna().mean() > 0.98
@@ -152,3 +153,22 @@ def test_the_hypothalamus_gets_no_domains_of_the_cortex(real_data, name):
     saved = brainscale.find_networks(brainscale.read_atlas(cortex), restarts=2)
     assert saved.sizes["domain"] > 1
     assert projected_domains(other[other.obs["section"] == "1.-0.09"].copy(), saved).isna().all()
+
+
+def test_human_cortex_is_not_taken_for_a_nucleus_of_the_mouse(real_data):
+    mouse, human = read(real_data, "hypothalamus_merfish"), read(real_data, "dlpfc_visium")
+    mouse = mouse[mouse.obs["section"] == "1.-0.09", mouse.var_names.str.upper().isin(human.var_names)].copy()
+    human = human[human.obs["section"] == "151673"].copy()
+    found = projected_domains(human, brainscale.find_networks(brainscale.read_atlas(mouse)))
+    assert found[human.obs_names[human.obs["region"].isin(["L2", "L3", "L4"])]].isna().all()
+
+
+def test_a_section_far_shallower_than_the_others_keeps_its_layers(real_data):
+    data = read(real_data, "dlpfc_visium")
+    is_shallow = (data.obs["section"] == "151675").to_numpy()
+    shallow = data[is_shallow].copy()
+    shallow.X = thinned(shallow.X, 0.12)
+    result = brainscale.find_networks(
+        brainscale.read_atlas(anndata.concat([data[~is_shallow], shallow])), restarts=2
+    )
+    assert rand_by_section(shallow.obs, brainscale.to_anndata(result).obs["domain"]) > 0.4
