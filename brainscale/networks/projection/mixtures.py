@@ -106,7 +106,7 @@ def _with_saved_domains(
     levels, explained = saved["leaf_level"].values, saved["leaf_explained"].values
     tree = LeafTree(np.arange(len(levels)), levels, explained, int(saved["leaf_recommended"].sum()))
     result = with_leaves(result, [GroupFit(fit.group, fit.model, mapped)], [tree])
-    is_foreign = withheld.any(axis=0) & ~result["leaf_places"].values.any(axis=0)
+    is_foreign = (withheld.sum(axis=0) > 0) & (result["leaf_places"].values.sum(axis=0) == 0)
     verdict = result["verdict"].values
     verdict = np.where((verdict == PASS) & is_foreign[section_of_networks(result)], ABSENT, verdict)
     result = result.assign(declare(NETWORKS, leaf_withheld=withheld, verdict=verdict))
