@@ -97,6 +97,13 @@ def leaking(image, share, source):
     return as_bytes(mixed)
 
 
+def shifted(image, pixels):
+    """Move the presynaptic channel by these pixels along the last axes, which need not be whole numbers."""
+    steps = np.pad(np.atleast_1d(pixels), (image.ndim - 1 - np.size(pixels), 0))
+    moved = ndimage.shift(image[0].astype(float), steps, mode="grid-wrap")
+    return np.stack([np.rint(moved).clip(0, np.iinfo(image.dtype).max).astype(image.dtype), image[1]])
+
+
 def as_bytes(values):
     return np.rint(values).clip(0, 255).astype(np.uint8)
 
@@ -159,7 +166,7 @@ def losses():
     print(f"False pairs: {np.average(result['false_share'], weights=result['synapses']):.0%}")
 
 
-def dealt_studies(changes_for, studies, sets):
+def dealt_studies(changes_for, studies, sets, **options):
     """Deal each set's images into two groups at random, alter one group, and print what is found."""
     rng = np.random.default_rng(0)
     for name, (images, nm) in sets.items():
@@ -169,7 +176,7 @@ def dealt_studies(changes_for, studies, sets):
             for _ in range(studies):
                 first, second = np.array_split(rng.permutation(len(animals)), 2)
                 groups = {"control": [animals[n] for n in first], "altered": [altered[n] for n in second]}
-                tables.append(rows_of(count(groups, nm)))
+                tables.append(rows_of(count(groups, nm, **options)))
             density = pd.DataFrame([table.iloc[0] for table in tables])
             print(
                 f"{name}, {change}: any finding in {sum(table['is_finding'].any() for table in tables)} of "
@@ -204,7 +211,10 @@ def optics():
 
     dealt_studies(changes_for, sized(5, 1), real_images())
     dealt_studies(
-        lambda nm, _: {"half destroyed": partial(destroyed, share=0.5, nm=nm)}, sized(10, 1), coarse_images()
+        lambda nm, _: {"half destroyed": partial(destroyed, share=0.5, nm=nm)},
+        sized(10, 1),
+        coarse_images(),
+        coarse_pixels=True,
     )
 
 
@@ -218,7 +228,7 @@ def leaks():
     sets["collman15"] = [stack], voxel_nm[1], voxel_nm
     shares = sized((0.05, 0.15, 0.3), (0.15,))
     for name, (images, nm, voxel_nm) in sets.items():
-        counted, sound = partial(count, nm=nm, voxel_nm=voxel_nm), None
+        counted, sound = partial(count, nm=nm, voxel_nm=voxel_nm, coarse_pixels=True), None
         for source, share in [(0, 0), *product((0, 1), shares)]:
             whole, half, none = (
                 [leaking(destroyed(one, lost, nm), share, source) for one in images] for lost in (0, 0.5, 1)

@@ -34,6 +34,8 @@ class Optics:
     """By (source, target) channel: the share of the source's grey levels that shows in the target."""
     punctum_nm: tuple[float, float] | None = None
     """The σ of a smoothed punctum along z, and within a section."""
+    shifts_nm: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+    """By channel: how far it lies out of register with its partners, along (z, y, x)."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,12 @@ from brainscale.synapses.counting.measures import (
     compared_measures,
     split_variables,
 )
-from brainscale.synapses.counting.optics import measure_optics, with_optics
+from brainscale.synapses.counting.optics import (
+    measure_optics,
+    refuse_coarse_pixels,
+    refuse_shifted,
+    with_optics,
+)
 from brainscale.synapses.counting.reach import choose_reach
 from brainscale.synapses.counting.regions import study_regions
 from brainscale.synapses.counting.rivals import bleed_through_rival, crowding_rival, focus_rival
@@ -84,6 +89,8 @@ def count_synapses(
     one_region: bool = False,
     independent_images: bool = False,
     unmix: bool = True,
+    align: bool = True,
+    coarse_pixels: bool = False,
     skip_bad: bool = False,
     channels: str | Sequence[str] = (),
     voxel_nm: Sequence[float] | None = None,
@@ -143,6 +150,7 @@ def count_study(
             "--thresholds are used as they are. Leave out --threshold, --thresholds-from and --controls."
         )
     types, roles = channel_roles(study.images[0].volume, model, settings)
+    refuse_coarse_pixels(study.images, settings)
     given = None
     if thresholds is not None:
         given, smoothing_nm, reach_nm = read_thresholds(thresholds, settings.smoothing_nm)
@@ -206,6 +214,7 @@ def _count(
     exposure.refuse_mixed_depths(
         images, *(by_image[name][:, roles.used] for name in ("brightest", "background"))
     )
+    refuse_shifted(images, by_image["shifts_nm"], roles, settings)
     regions = study_regions(images, searched.labels, settings.one_region)
 
     calls, is_synapse, model_notes = None, None, list[str]()
@@ -255,6 +264,7 @@ def _count(
         unmixed=[
             [names[source], names[target], share] for (source, target), share in measured.optics.leaks.items()
         ],
+        aligned=[[names[channel], *nm] for channel, nm in measured.optics.shifts_nm.items()],
         greatest_intensities=[float(column.max(initial=0)) for column in result["intensity"].values.T],
         reference=", ".join(factor.levels[0] for factor in design.factors if factor.levels),
         comparison_titles=[comparison.title for comparison in design.comparisons],

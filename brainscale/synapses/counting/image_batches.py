@@ -187,7 +187,7 @@ def pair_batch(
         "bleed_through": optics[:, 1],
         **{
             name: np.array([getattr(each, name) for each in found])
-            for name in ("brightest", "background", "saturated")
+            for name in ("brightest", "background", "saturated", "shifts_nm")
         },
         **pairs.distances(),
     }

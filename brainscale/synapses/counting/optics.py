@@ -1,8 +1,9 @@
-"""Measure what the microscope did to all of a study's images: its bleed-through, and its resolution.
+"""Measure what the microscope did to all of a study's images: its bleed-through, register and resolution.
 
-Both are measured in some of the sampled tiles, blind to the conditions. Bleed-through between partner
-channels is then removed by linear unmixing, since it would give every lone punctum a partner. The resolution
-tells how many puncta are hidden by brighter ones, for which `pairing.py` allows.
+All are measured in some of the sampled tiles, blind to the conditions. Bleed-through between partner
+channels is then removed by linear unmixing, since it would give every lone punctum a partner. A channel that
+is out of register is moved back, since its partners would be out of reach. The resolution tells how many
+puncta are hidden by brighter ones, for which `pairing.py` allows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brainscale.errors import BrainscaleError, listing
 from brainscale.store import Checkpoints
 from brainscale.synapses.detection import detector
-from brainscale.synapses.detection.channel_levels import ChannelLevels, few_tiles, measure_tiles
+from brainscale.synapses.detection.channel_levels import ChannelLevels, ImageTile, few_tiles, measure_tiles
 from brainscale.synapses.detection.detector import ChannelRoles
+from brainscale.synapses.detection.kernels.registration import shift_grid
 from brainscale.synapses.detection.kernels.unmixing import Leak, estimate_leak
-from brainscale.synapses.images import Optics, StudyImage
-from brainscale.synapses.options.detection import COARSE_PIXEL_NM, CountOptions
+from brainscale.synapses.images import Optics, StudyImage, channels_of
+from brainscale.synapses.options.detection import COARSE_PIXEL_NM, REACH_NM, CountOptions
 
 # Puncta over this share of a bright one are measured: at most so many of a channel, and at least so many.
 _BRIGHT_SHARE, _MOST_PUNCTA, _LEAST_PUNCTA = 0.4, 8000, 20
@@ -45,6 +48,11 @@ class StudyOptics(NamedTuple):
                 f"Bleed-through was removed before counting: {_shares_text(self.optics.leaks, channels)}. "
                 "If the stains truly mark the same spots, give --no-unmix."
             )
+        notes += [
+            f"{channels[channel]} was out of register with its partners, and was moved back by "
+            f"{shift_text(shift_nm)} before counting. If the synapses truly face one way, give --no-align."
+            for channel, shift_nm in self.optics.shifts_nm.items()
+        ]
         if self.doubted:
             notes.append(
                 f"The counts may include bleed-through: {_shares_text(self.doubted, channels)}. With pixels "
@@ -59,6 +67,47 @@ def _shares_text(leaks: Mapping[tuple[int, int], float], channels: Sequence[str]
         f"{share:.1%} of the grey levels of {channels[source]} show in {channels[target]}"
         for (source, target), share in leaks.items()
     )
+
+
+def shift_text(shift_nm: Sequence[float]) -> str:
+    return " and ".join(
+        f"{abs(nm):.0f} nm along {axis}" for axis, nm in zip("zyx", shift_nm, strict=True) if nm
+    )
+
+
+def refuse_coarse_pixels(images: Sequence[StudyImage], options: CountOptions) -> None:
+    """Refuse pixels that are as wide as a punctum. In those, real images lost a third of their count."""
+    widths = [max(image.volume.attrs["voxel_nm"][1:]) for image in images]
+    if max(widths) >= COARSE_PIXEL_NM and not options.coarse_pixels:
+        names = [image.name for image, nm in zip(images, widths, strict=True) if nm >= COARSE_PIXEL_NM]
+        which = "The pixels" if len(names) == len(images) else f"The pixels of {listing(names)}"
+        raise BrainscaleError(
+            f"{which} are {max(widths):.4g} nm wide, and counting needs them under {COARSE_PIXEL_NM} nm. In "
+            "wider ones, faint puncta look like noise and true partners like bleed-through. Take the images "
+            "with more zoom or without binning; enlarging them afterwards does not help. If the size is "
+            "wrong, give --voxel-nm. To count them anyway, with densities that are too low, give "
+            "--coarse-pixels."
+        )
+
+
+def refuse_shifted(
+    images: Sequence[StudyImage], shifts_nm: np.ndarray, roles: ChannelRoles, options: CountOptions
+) -> None:
+    """Refuse images whose partners are out of reach, given the (image, pair of channels) shifts left."""
+    # Channels are moved by whole pixels, so a sound image may still seem a pixel off along both axes.
+    pixel_nm = np.array([max(image.volume.attrs["voxel_nm"][1:]) for image in images])
+    is_shifted = shifts_nm >= np.maximum(options.reach_nm or REACH_NM, 1.5 * pixel_nm)[:, None]
+    if options.align and is_shifted.any():
+        channels = channels_of(images[0].volume)
+        post, pre = (channels[channel] for channel in roles.pairs[shifts_nm.max(axis=0).argmax()])
+        names = [image.name for image, flags in zip(images, is_shifted, strict=True) if flags.any()]
+        where = f" in {listing(names)}" if len(images) > 1 else ""
+        raise BrainscaleError(
+            f"{pre} and {post} are out of register{where}, by up to {round(shifts_nm.max(), -2):.0f} nm, so "
+            "true partners would be missed. The shift differs between images, sections or parts of an "
+            "image, so no one correction fits. Register the channels to each other in each of those, and "
+            "count again. To count them as they are, give --no-align."
+        )
 
 
 def with_optics(images: Sequence[StudyImage], optics: Optics) -> list[StudyImage]:
@@ -88,7 +137,29 @@ def measure_optics(
     removed = {channels: float(f"{share:.3g}") for channels, share in leaks.items() if share > 0}
     left = {channels: leak for channels, leak in found.items() if channels not in leaks}
     doubted = _to_remove(left, {}, _LEAST_LEAK, levels)
-    return StudyOptics(Optics(removed, _punctum_nm(_pooled(parts, "widths"))), doubted)
+    shifts_nm = _shifts_nm(parts, tiles, roles) if options.align else {}
+    return StudyOptics(Optics(removed, _punctum_nm(_pooled(parts, "widths")), shifts_nm), doubted)
+
+
+def _shifts_nm(
+    parts: Sequence[Mapping[str, np.ndarray]], tiles: Sequence[ImageTile], roles: ChannelRoles
+) -> dict[int, tuple[float, ...]]:
+    """Return how far each partner channel lies from the puncta that it serves, by the commonest voxel size.
+
+    Searched channels stay, so that the positions of synapses are those in the images.
+    """
+    voxels = [tuple(tile.image.volume.attrs["voxel_nm"]) for tile in tiles]
+    voxel_nm = max(voxels, key=voxels.count)
+    grid, shifts = shift_grid(voxel_nm, detector.REGISTER_NM, True), {}
+    alike = [part for part, voxel in zip(parts, voxels, strict=True) if voxel == voxel_nm]
+    for partner in sorted({*roles.partners} - {*roles.searched}):
+        keys = [f"{channel}-{other}" for channel, other in roles.pairs if other == partner]
+        sums = (
+            np.sum([part[name + key] for part in alike for key in keys], 0) for name in ("around", "planes")
+        )
+        if (nm := grid.peak_nm(*sums)).any():
+            shifts[partner] = tuple(nm.round(1).tolist())
+    return shifts
 
 
 def _pooled(parts: Sequence[Mapping[str, np.ndarray]], name: str) -> np.ndarray:

@@ -20,7 +20,7 @@ from brainscale.synapses.detection.detector import BlockVoxels, ChannelRoles, Le
 from brainscale.synapses.detection.geometry import DetectorLengths, geometry_of
 from brainscale.synapses.detection.masks import mask_labels
 from brainscale.synapses.detection.pictures import PictureBox
-from brainscale.synapses.images import ZYX, StudyImage, read_region
+from brainscale.synapses.images import ZYX, Optics, StudyImage, read_region
 from brainscale.synapses.options.detection import REACH_NM, SMOOTHING_NM, CountOptions, SearchOptions
 
 # An image with more blocks than this would swamp the scheduler.
@@ -50,7 +50,7 @@ class ImageBlock:
     core: tuple[slice, ...]
     spacing: int
     lengths: DetectorLengths
-    leaks: Mapping[tuple[int, int], float]
+    optics: Optics
 
     @classmethod
     def of(
@@ -62,7 +62,7 @@ class ImageBlock:
         has_margin: bool = True,
     ) -> "ImageBlock":
         """Return the block whose core begins at the voxel `start`, and has at most `size` voxels."""
-        lengths, shape = lengths_of(image.volume, options, image.optics.punctum_nm), image.volume.shape[1:]
+        lengths, shape = lengths_of(image.volume, options, image.optics), image.volume.shape[1:]
         margin = geometry_of(lengths).margin if has_margin else np.zeros(3, int)
         low, stop = np.maximum(start - margin, 0), np.minimum(np.add(start, size), shape)
         volume, mask, dendrites = image.volume, image.mask, image.dendrites
@@ -75,9 +75,7 @@ class ImageBlock:
                 dendrites = dendrites.isel(y=region["y"], x=region["x"])
         spacing = int(np.clip(np.sqrt(np.prod(shape) / _SAMPLED_VOXELS), 1, _WIDEST_SPACING))
         core = tuple(map(slice, start - low, stop - low))
-        return cls(
-            volume, mask, options.one_region, dendrites, low, core, spacing, lengths, image.optics.leaks
-        )
+        return cls(volume, mask, options.one_region, dendrites, low, core, spacing, lengths, image.optics)
 
     def read(self) -> BlockVoxels:
         images = read_region(self.volume)
@@ -90,7 +88,7 @@ class ImageBlock:
         if labels is not None:
             labels = np.broadcast_to(labels, images.shape[1:])
         return BlockVoxels(
-            images, labels, dendrites, self.corner, self.core, self.spacing, self.lengths, self.leaks
+            images, labels, dendrites, self.corner, self.core, self.spacing, self.lengths, self.optics
         )
 
 
@@ -173,7 +171,7 @@ def _packed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def lengths_of(
-    volume: xr.DataArray, options: SearchOptions, punctum_nm: tuple[float, float] | None = None
+    volume: xr.DataArray, options: SearchOptions, optics: Optics = StudyImage.optics
 ) -> DetectorLengths:
     """Return the detector's lengths for a volume. Only counting has decoys, and an option for the reach."""
     return DetectorLengths(
@@ -182,7 +180,8 @@ def lengths_of(
         options.separation_nm,
         (options.reach_nm if isinstance(options, CountOptions) else None) or REACH_NM,
         has_decoys=isinstance(options, CountOptions),
-        punctum_nm=punctum_nm,
+        punctum_nm=optics.punctum_nm,
+        shift_nm=tuple(np.abs([(0, 0, 0), *optics.shifts_nm.values()]).max(axis=0).tolist()),
     )
 
 

@@ -96,6 +96,8 @@ class ImageCandidates(PartnerSignals):
     """The radius of that ring."""
     puncta_detail: Mapping[int, np.ndarray]
     """(opposite channel, 2, punctum): what `shared_detail` gives for the puncta that pass the threshold."""
+    shifts_nm: np.ndarray
+    """For each of the roles' `pairs`: how far its channels are still out of register, at worst."""
     brightest: np.ndarray
     """By channel: its greatest value."""
     background: np.ndarray
@@ -252,6 +254,7 @@ def _join_blocks(
         puncta_contrasts={c: joined(f"contrasts{c}") for c in roles.used},
         puncta_detail={c: joined(f"detail{c}") for c in roles.used},
         flank_nm=float(parts[0]["flank_nm"]),
+        shifts_nm=np.max([part["shifts_nm"] for part in parts], axis=0),
         brightest=tops,
         pictures=[
             box.joined([(part[f"picture_corner{n}"], part[f"picture{n}"]) for part in parts])

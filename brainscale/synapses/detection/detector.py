@@ -26,6 +26,7 @@ from brainscale.synapses.detection.kernels.fine_detail import shared_detail
 from brainscale.synapses.detection.kernels.levels import noise_reach
 from brainscale.synapses.detection.kernels.neighbourhoods import DECOYS
 from brainscale.synapses.detection.kernels.puncta import NO_DECOY, Puncta
+from brainscale.synapses.detection.kernels.registration import moved_back, shift_grid
 from brainscale.synapses.detection.kernels.smoothing import Smoother, for_kernels
 from brainscale.synapses.detection.kernels.tissue import (
     imaged_voxels,
@@ -34,12 +35,16 @@ from brainscale.synapses.detection.kernels.tissue import (
 )
 from brainscale.synapses.detection.kernels.unmixing import patch_products
 from brainscale.synapses.detection.masks import MOST_LABELS, NOT_LABELS, labels_in
-from brainscale.synapses.images import LENGTH_PARTS
+from brainscale.synapses.images import LENGTH_PARTS, Optics, in_voxels
 
 SIGNAL_STEPS = 32
 """A partner's signal is kept as one byte, in this many steps to a threshold."""
 OFFSET_BINS = 4
 """The distance from a punctum to its partner's brightest voxel is kept in this many bins of the reach."""
+REGISTER_NM = 100
+"""The step in which the shift between partner channels is measured."""
+# Every section is checked for a shift that is left, in steps this long.
+_CHECK_NM = 200
 # Candidates under the threshold serve only the check of exposure, and get this many decoys.
 _FEW_DECOYS = 4
 
@@ -97,16 +102,21 @@ class BlockVoxels:
     spacing: int
     """The pixels between the voxels at which the background is sampled."""
     lengths: DetectorLengths
-    leaks: Mapping[tuple[int, int], float]
-    """As in `Optics`."""
+    optics: Optics
 
-    def unmixed(self, channel: int) -> np.ndarray:
-        """Return a channel's image, less what leaks into it."""
+    def corrected(self, channel: int) -> np.ndarray:
+        """Return a channel's image, less what leaks into it, and in register with its partners."""
         image = self.images[channel]
-        for (source, target), share in self.leaks.items():
+        for (source, target), share in self.optics.leaks.items():
             if target == channel:
                 image = image - np.float32(share) * self.images[source]
-        return image
+        return self.aligned(channel, image)
+
+    def aligned(self, channel: int, image: np.ndarray) -> np.ndarray:
+        if channel not in self.optics.shifts_nm:
+            return image
+        shift = in_voxels(self.optics.shifts_nm[channel], self.lengths.voxel_nm)
+        return moved_back(image, np.rint(shift).astype(int))
 
 
 class _BlockTissue:
@@ -122,7 +132,7 @@ class _BlockTissue:
         if block.labels is not None:
             self.voxels = block.labels > 0 if self.imaged is None else self.imaged & (block.labels > 0)
         self.smooth = Smoother(self.geometry.weights, block.images.shape[1:], self.imaged)
-        self.darkest = 0.0 if block.images.dtype.kind in "ub" and not block.leaks else -np.inf
+        self.darkest = 0.0 if block.images.dtype.kind in "ub" and not block.optics.leaks else -np.inf
         self.low, self.high = np.array([(part.start, part.stop) for part in block.core]).T
         self.is_all_core = (self.high - self.low == block.images.shape[1:]).all()
 
@@ -173,7 +183,7 @@ class _BlockTissue:
 
     def puncta(self, channel: int, smoothed: tuple[np.ndarray, np.ndarray], threshold: float) -> Puncta:
         """Return a channel's puncta. `smoothed` is what `smooth` gives for it."""
-        raw, geometry = for_kernels(self.block.unmixed(channel)), self.geometry
+        raw, geometry = for_kernels(self.block.corrected(channel)), self.geometry
         flat, image = smoothed
         at, heights = puncta.find_puncta(image, threshold, self.darkest, geometry.ring, geometry.outline)
         shapes = geometry.ring, geometry.centre_weight, geometry.climb, geometry.separation
@@ -193,7 +203,7 @@ class _BlockTissue:
         shape = self.block.images.shape[1:]
         covers = np.zeros(shape, np.uint8)
         for each in others:
-            puncta.paint_covers(covers, each.at, _as_cover(each.heights), self.geometry.merging)
+            puncta.paint_covers(covers, each.at, _as_cover(each.heights), *self.geometry.merging)
         imaged = np.broadcast_to(True if self.imaged is None else self.imaged, shape)
         labels = np.broadcast_to(np.int64(1) if self.block.labels is None else self.block.labels, shape)
         return puncta.place_decoys(at, wanted, self.geometry.decoys, labels, imaged, covers)
@@ -227,7 +237,7 @@ def measure_levels(block: BlockVoxels) -> dict[str, np.ndarray]:
     pixel_nm = min(block.lengths.voxel_nm[1:])
     levels = {"voxels": tissue.count_by_section(tissue.voxels).sum()}
     for channel in range(len(block.images)):
-        smoothed = tissue.smooth(block.unmixed(channel))
+        smoothed = tissue.smooth(block.corrected(channel))
         image = smoothed[1]
         noise = noise_reach(block.images[channel], image, tissue.voxels, weights, pixel_nm)
         if not len(noise):  # A mask can be narrower than the patches in which noise is measured.
@@ -249,12 +259,13 @@ def measure_optics(
 
     `widths` is (2, punctum): the σ of the searched ones along z and within the section. For each channel c,
     `heights{c}` are theirs. For each opposite channel d, `products{c}-{d}` has the `patch_products` at each
-    punctum, and then at one decoy of each.
+    punctum, and then at one decoy of each. If d holds c's partners, `around{c}-{d}` and `planes{c}-{d}` are
+    what `ShiftGrid.around` gives.
     """
     tissue, geometry = _BlockTissue(block), geometry_of(block.lengths)
-    raw = {channel: block.unmixed(channel) for channel in roles.used}
+    raw = {channel: block.corrected(channel) for channel in roles.used}
     smoothed = {channel: tissue.smooth(image) for channel, image in raw.items()}
-    measured, widths = {}, []
+    measured, widths, grid = {}, [], shift_grid(block.lengths.voxel_nm, REGISTER_NM, True)
     for channel in roles.used:
         found = tissue.held(tissue.puncta(channel, smoothed[channel], float(least_heights[channel])))
         at, heights, _ = (column[:: 1 + len(column) // most] for column in found)
@@ -270,6 +281,9 @@ def measure_optics(
             images = (raw[channel], raw[other]), (image, smoothed[other][1])
             products = patch_products(*images, places, geometry.detail, geometry.weights)
             measured[f"products{channel}-{other}"] = np.array(np.split(products, 2, axis=-1))
+            if (channel, other) in roles.pairs:
+                around = grid.around(smoothed[other][1], at)
+                measured[f"around{channel}-{other}"], measured[f"planes{channel}-{other}"] = around
     return measured | {"widths": np.concatenate(widths, axis=-1)}
 
 
@@ -288,7 +302,7 @@ class _BlockCandidates:
         self.by_channel: dict[int, Puncta] = {}
         # Partners come last, so that they are still in the cache when they are looked up.
         for channel in sorted(roles.used, key=lambda c: c not in roles.searched):
-            both = tissue.smooth(block.unmixed(channel))
+            both = tissue.smooth(block.corrected(channel))
             self.smoothed[channel] = both[1]
             self.by_channel[channel] = tissue.puncta(
                 channel, both, float(least.in_any_image * thresholds[channel])
@@ -358,6 +372,15 @@ class _BlockCandidates:
             "decoy_offsets": decoy_offsets,
         }
 
+    def shift_left(self, channel: int, partner: int) -> float:
+        """Return how far a partner channel is out of register along y and x: in all sections, or in one."""
+        at = self.found.at[(self.found_in == channel) & (self.strength > 1)]
+        image, grid = self.smoothed[partner], shift_grid(self.tissue.block.lengths.voxel_nm, _CHECK_NM, False)
+        parts = [grid.around(image, at[at[:, 0] == section]) for section in range(len(image))]
+        if len(parts) > 1:
+            parts.append((np.sum([sums for sums, _ in parts], 0), np.sum([counts for _, counts in parts], 0)))
+        return max(float(np.linalg.norm(grid.peak_nm(*part))) for part in parts)
+
     def of_channel(self, channel: int) -> dict[str, np.ndarray]:
         """Measure all the puncta of a channel in the core, as the `puncta_` fields of `ImageCandidates`."""
         (at, heights, _), geometry = self.tissue.held(self.by_channel[channel]), self.tissue.geometry
@@ -365,11 +388,11 @@ class _BlockCandidates:
         passing = at.compress(heights > self.thresholds[channel], axis=0)
         detail = np.empty((len(opposite), 2, len(passing)), np.float32)
         for row, other in zip(detail, opposite, strict=True):
-            source, target = for_kernels(block.unmixed(channel)), for_kernels(block.unmixed(other))
+            source, target = for_kernels(block.corrected(channel)), for_kernels(block.corrected(other))
             row[:] = shared_detail(source, target, passing, geometry.detail)
         return {
             f"heights{channel}": heights,
-            f"peaks{channel}": block.images[channel][*at.T],
+            f"peaks{channel}": block.aligned(channel, block.images[channel])[*at.T],
             f"contrasts{channel}": puncta.contrasts_at(self.smoothed[channel], at, geometry.flank),
             f"detail{channel}": detail,
         }
@@ -432,7 +455,7 @@ def search(
     moves = np.zeros((len(rows), 3))
     for channel in range(len(images)):
         # The channels that are not in use are smoothed one at a time, since there can be many.
-        image = smoothed[channel] if channel in smoothed else tissue.smooth(block.unmixed(channel))[1]
+        image = smoothed[channel] if channel in smoothed else tissue.smooth(block.corrected(channel))[1]
         is_own = peaks_in == channel
         at, near = peaks, found.heights[rows]
         if not is_own.all():
@@ -463,6 +486,7 @@ def search(
         "section": (found.sections + block.corner[0]).astype(np.int32),
         "is_inner": inner[found.sections, found.at[:, 1], found.at[:, 2]],
         "tallies": tallies,
+        "shifts_nm": np.array([candidates.shift_left(*channels) for channels in roles.pairs]),
         "flank_nm": np.array(geometry.flank_nm),
         "brightest": brightest,
         "at_brightest": at_brightest,

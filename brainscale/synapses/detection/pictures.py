@@ -55,7 +55,7 @@ class PictureBox:
         for layer, channels in zip(shades, self.scale.layers, strict=True):
             for channel in channels:
                 black, white = np.float32(self.scale.black[channel]), np.float32(self.scale.white[channel])
-                brightest = np.fmax.reduce(block.unmixed(channel)[*map(slice, start, stop)]).astype(
+                brightest = np.fmax.reduce(block.corrected(channel)[*map(slice, start, stop)]).astype(
                     np.float32
                 )
                 shade = 255 * np.fmax((brightest - black) / (white - black), 0).clip(max=1)

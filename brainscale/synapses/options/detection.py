@@ -19,7 +19,7 @@ BACKGROUND_NM = 600
 PARTNER_BACKGROUND_NM = 1000
 # Chance is measured at decoy points this far from a punctum: beyond its own partner, but in the same tissue.
 DECOY_NM = (1200, 2000)
-# From this size of pixel, a true partner can fall on the same pixels as bleed-through would.
+# From this size of pixel, puncta are as sharp as noise, and a true partner looks like bleed-through.
 COARSE_PIXEL_NM = 200
 # The default least height of a punctum, in tenths of the height of a bright one.
 THRESHOLD_TENTHS = 2.5
@@ -79,6 +79,10 @@ class CountOptions(SearchOptions):
         False, description="Each image is of another animal or culture, so p needs no column of animals."
     )
     unmix: bool = Field(True, description="Measure bleed-through between partner channels, and remove it.")
+    align: bool = Field(True, description="Measure any shift between partner channels, and undo it.")
+    coarse_pixels: bool = Field(
+        False, description="Count in pixels of 200 nm or more, although densities then come out too low."
+    )
     skip_bad: bool = Field(False, description="Go on without the images that cannot be read.")
     reach_nm: float | None = Field(
         None,

@@ -20,6 +20,7 @@ from brainscale.synapses.counting.measures import (
     sheet_of,
     split_variables,
 )
+from brainscale.synapses.counting.optics import shift_text
 from brainscale.synapses.counting.pairing import APART_NM
 from brainscale.synapses.counting.synapse_types import ALL
 from brainscale.synapses.counting.upgrade import counts_chance_pairs
@@ -307,6 +308,11 @@ def _methods(subject: Subject, sheet: pd.DataFrame) -> list[str]:
         sentences.append(
             f"Bleed-through was estimated from puncta without a partner, and {share:g} times {source} was "
             f"subtracted from {target}."
+        )
+    for channel, *shift_nm in result.attrs.get("aligned", ()):
+        sentences.append(
+            f"{channel} was moved by {shift_text(shift_nm)}, to the peak of its cross-correlation with the "
+            "puncta of its partners."
         )
     sentences += detector_sentences(subject)
     if len(sheet) > 1:

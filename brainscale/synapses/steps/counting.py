@@ -10,6 +10,7 @@ from brainscale.design.options import DesignOptions
 from brainscale.steps import Analysis
 from brainscale.store import Checkpoints
 from brainscale.synapses.counting.analysis import channel_roles, count_study
+from brainscale.synapses.counting.optics import refuse_coarse_pixels
 from brainscale.synapses.detection.blocks import detection_estimate
 from brainscale.synapses.detection.threshold_tables import read_thresholds
 from brainscale.synapses.options.commands import CountStep
@@ -55,6 +56,7 @@ class Count(Analysis[CountStep]):
         if not self.path("images"):
             return
         first = self.study.images[0].volume
+        refuse_coarse_pixels(self.study.images, self.step)
         if self.step.model not in self.awaited:
             channel_roles(first, self.model(), self.step)
         if path := self.path("thresholds"):

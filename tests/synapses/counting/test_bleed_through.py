@@ -70,7 +70,8 @@ def test_a_leak_with_photons_of_its_own_is_measured_and_the_count_is_as_without_
     ],
 )
 def test_nothing_is_removed_where_every_punctum_has_a_partner(options):
-    assert not removed(count(planted((300, 300), 0.8, np.random.default_rng(0), **options)[0]))
+    volume = planted((300, 300), 0.8, np.random.default_rng(0), **options)[0]
+    assert not removed(count(volume, coarse_pixels=True))
 
 
 def test_a_leak_in_half_of_the_images_is_not_taken_from_the_others():
@@ -91,7 +92,8 @@ def test_a_sample_with_one_stain_has_no_synapses():
 
 
 def test_a_small_leak_in_coarse_pixels_is_named_and_a_large_one_is_removed():
-    small, large = (count(leaking((a, 0), voxel_nm=(200, 200), sigma=(160, 160))) for a in (0.035, 0.15))
+    volumes = (leaking((share, 0), voxel_nm=(200, 200), sigma=(160, 160)) for share in (0.035, 0.15))
+    small, large = (count(volume, coarse_pixels=True) for volume in volumes)
     assert not removed(small)
     assert "may include bleed-through" in small.attrs["notes"][0]
     assert removed(large) == pytest.approx({("PSD95", "Synapsin"): 0.15}, abs=0.02)

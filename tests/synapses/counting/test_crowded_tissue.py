@@ -54,6 +54,12 @@ def test_the_density_includes_the_synapses_that_the_optics_merge_and_no_others(s
     assert result["density"].item() == pytest.approx(density, rel=0.05)
 
 
+def test_faint_puncta_that_are_hidden_on_the_flanks_of_bright_ones_are_added_back():
+    options = {"strays": (0.5, 0.3), "sigma": (160, 140), "unevenness": 0.45}
+    result = count(planted((1500, 1500), 0.8, np.random.default_rng(0), **options)[0])
+    assert result["density"].item() == pytest.approx(0.8, rel=0.08)
+
+
 def test_the_weights_undo_a_thinning_in_which_the_higher_of_two_neighbours_wins():
     """In Matérn's second process, (1 − exp(−n)) / n of the points are left, with n expected in the radius."""
     rng, side, radius = np.random.default_rng(0), 60, 0.4
@@ -78,15 +84,24 @@ def test_the_weights_undo_a_thinning_in_which_the_higher_of_two_neighbours_wins(
     assert true_synapses(*sums) == pytest.approx(len(at), rel=0.03)
 
 
+def test_coarse_pixels_are_refused_by_default_and_the_images_are_named(tmp_path):
+    rng = np.random.default_rng(0)
+    volumes = [planted((60, 60), 0.4, rng, voxel_nm=(nm, nm))[0] for nm in (190, 210)]
+    with pytest.raises(BrainscaleError, match=r"pixels of \S*1\.tif are 210 nm wide"):
+        count(write_study(tmp_path, volumes))
+    assert count(volumes[0])["true_synapses"].item() > 0
+
+
 def test_puncta_as_sharp_as_coarse_pixels_are_not_taken_for_noise():
     options = {"strays": (0.4, 0.3), "sigma": (160, 140), "voxel_nm": (230, 230)}
-    result = count(planted((300, 300), 0.4, np.random.default_rng(0), **options)[0])
+    result = count(planted((300, 300), 0.4, np.random.default_rng(0), **options)[0], coarse_pixels=True)
     assert result["density"].item() == pytest.approx(0.4, rel=0.08)
 
 
 def test_dense_tissue_in_coarse_pixels_is_called_uncountable_but_a_culture_is_counted(real_data):
     tissue, culture = (
-        planted_truth.count({"one": images[:3]}, nm) for images, nm in planted_truth.coarse_images().values()
+        planted_truth.count({"one": images[:3]}, nm, coarse_pixels=True)
+        for images, nm in planted_truth.coarse_images().values()
     )
     assert "cannot be counted" in headline(tissue)
     assert "pixels under 200 nm" in tissue.attrs["notes"][0]

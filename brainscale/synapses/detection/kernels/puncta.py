@@ -249,21 +249,28 @@ def _brightest_step_at_edge(image: np.ndarray, z: int, y: int, x: int, steps: np
 
 
 @numba.njit(cache=True, nogil=True)
-def paint_covers(covers: np.ndarray, points: np.ndarray, codes: np.ndarray, steps: np.ndarray) -> None:
-    """In place: raise the (z, y, x) bytes of `covers` to each point's code, within `steps` of it."""
+def paint_covers(
+    covers: np.ndarray, points: np.ndarray, codes: np.ndarray, steps: np.ndarray, shares: np.ndarray
+) -> None:
+    """In place: raise the (z, y, x) bytes of `covers` to `shares` of each point's code, `steps` away."""
     depth, height, width = covers.shape
     values, (offsets, reach) = covers.ravel(), _flat_offsets(steps, height, width)
+    by_code = np.empty((NO_DECOY, len(steps)), np.uint8)
+    for code in range(NO_DECOY):
+        for step in range(len(steps)):
+            by_code[code, step] = np.uint8(code * shares[step] + 0.5)
     for row in range(len(points)):
-        z, y, x, code = points[row, 0], points[row, 1], points[row, 2], codes[row]
+        z, y, x, painted = points[row, 0], points[row, 1], points[row, 2], by_code[codes[row]]
         at = (z * height + y) * width + x
         if _is_clear(covers.shape, z, y, x, reach):
-            for offset in offsets:
-                values[np.uint64(at + offset)] = max(values[np.uint64(at + offset)], code)
+            for step in range(len(steps)):
+                place = np.uint64(at + offsets[step])
+                values[place] = max(values[place], painted[step])
             continue
         for step in range(len(steps)):
             to_z, to_y, to_x = z + steps[step, 0], y + steps[step, 1], x + steps[step, 2]
             if 0 <= to_z < depth and 0 <= to_y < height and 0 <= to_x < width:
-                covers[to_z, to_y, to_x] = max(covers[to_z, to_y, to_x], code)
+                covers[to_z, to_y, to_x] = max(covers[to_z, to_y, to_x], painted[step])
 
 
 @numba.njit(cache=True, nogil=True)
