@@ -1,10 +1,11 @@
 """Whether `synapses count` follows a truth planted in real images, and ignores what should not matter.
 
-python -m benchmarks.synapses.planted_truth [losses] [exposure] [optics] [leaks] [noise] [crowded] [types]
+python -m benchmarks.synapses.planted_truth [PART ...]
 
-`losses`, `exposure`, `optics` and `leaks` ALTER the real images of synbot/invivo and the controls of
-synbot/excitatory, and `leaks` also collman15. `noise` pastes real puncta into SIMULATED noise. `crowded` is
-SIMULATED, but for its last rows, which add real images to each other. `types` is SIMULATED.
+`losses`, `exposure`, `optics`, `leaks`, `shifts`, `pixels` and `faint` ALTER the real images of synbot/invivo
+and the controls of synbot/excitatory; `leaks` and `shifts` also alter collman15. `noise` pastes real puncta
+into SIMULATED noise. `crowded` is SIMULATED, but for its last rows, which add real images to each other.
+`types` is SIMULATED.
 """
 
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tifffile
-from scipy import ndimage, stats
+from scipy import ndimage
 
 import brainscale
 from benchmarks.common import DATA, sized
@@ -43,12 +44,17 @@ def real_images():
 def coarse_images():
     """The same, with their pixels joined two by two."""
     return {
-        f"{name} in pixels of {2 * nm:.0f} nm": (
-            [as_bytes(sum(one[:, y::2, x::2] / 4 for y in (0, 1) for x in (0, 1))) for one in images],
-            2 * nm,
-        )
+        f"{name} in pixels of {2 * nm:.0f} nm": ([binned(one, 2) for one in images], 2 * nm)
         for name, (images, nm) in real_images().items()
     }
+
+
+def with_stack(sets):
+    """Add collman15 to some sets, of which eight images are kept. Each gains its voxel size."""
+    voxel_nm = (70, 80.6, 80.6)
+    stack = brainscale.read_volume(COLLMAN, channels="PSD95,synapsin", voxel_nm=voxel_nm).values[::-1]
+    flat = {name: (images[:8], nm, (nm, nm)) for name, (images, nm) in sets.items()}
+    return flat | {"collman15": ([stack], voxel_nm[1], voxel_nm)}
 
 
 def count(groups, nm, **options):
@@ -102,6 +108,18 @@ def shifted(image, pixels):
     steps = np.pad(np.atleast_1d(pixels), (image.ndim - 1 - np.size(pixels), 0))
     moved = ndimage.shift(image[0].astype(float), steps, mode="grid-wrap")
     return np.stack([np.rint(moved).clip(0, np.iinfo(image.dtype).max).astype(image.dtype), image[1]])
+
+
+def binned(image, factor):
+    """Average a square image over pixels that are wider by a factor, which need not be a whole number."""
+    old, edges = np.arange(image.shape[-1]), factor * np.arange(int(image.shape[-1] / factor) + 1)[:, None]
+    shares = (np.minimum(edges[1:], old + 1) - np.maximum(edges[:-1], old)).clip(0) / factor
+    return as_bytes(shares @ image @ shares.T)
+
+
+def noisy(image, spread, rng):
+    """Add Gaussian noise, on an offset that keeps it from being cut off."""
+    return np.rint(image + rng.normal(400, spread, image.shape)).clip(0).astype(np.uint16)
 
 
 def as_bytes(values):
@@ -220,12 +238,7 @@ def optics():
 
 def leaks():
     """Let one channel leak into the other in all the images, and compare them with half or no pairs left."""
-    sets = {
-        name: (images[:8], nm, (nm, nm)) for name, (images, nm) in (real_images() | coarse_images()).items()
-    }
-    voxel_nm = (70, 80.6, 80.6)
-    stack = brainscale.read_volume(COLLMAN, channels="PSD95,synapsin", voxel_nm=voxel_nm).values[::-1]
-    sets["collman15"] = [stack], voxel_nm[1], voxel_nm
+    sets = with_stack(real_images() | coarse_images())
     shares = sized((0.05, 0.15, 0.3), (0.15,))
     for name, (images, nm, voxel_nm) in sets.items():
         counted, sound = partial(count, nm=nm, voxel_nm=voxel_nm, coarse_pixels=True), None
@@ -247,6 +260,55 @@ def leaks():
                 f"{texts[1]}; removed {alone.attrs['unmixed']}",
                 flush=True,
             )
+
+
+def density_text(images, nm, sound, **options):
+    """Give the images' density as a share of a `sound` result's, or say that they got none."""
+    try:
+        result = count({"one": images}, nm, **options)
+    except brainscale.BrainscaleError:
+        return "refused"
+    share = result["density"].values.mean() / sound["density"].values.mean()
+    return "blank" if np.isnan(share) else f"{share:.2f}"
+
+
+def shifts():
+    """Move the presynaptic channel by whole pixels: in all the images, or in one alone."""
+    for name, (images, nm, voxel_nm) in with_stack(real_images()).items():
+        sound = count({"one": images}, nm, voxel_nm=voxel_nm)
+        text = partial(density_text, nm=nm, sound=sound, voxel_nm=voxel_nm)
+        for shift_nm in sized((150, 300, 500, 1000), (500,)):
+            moved = [shifted(one, round(shift_nm / nm)) for one in images]
+            print(
+                f"{name}, about {shift_nm} nm: left in {text(moved, align=False)}; by default {text(moved)}; "
+                f"in one image {text([*images[:-1], moved[-1]])}",
+                flush=True,
+            )
+
+
+def pixels():
+    """Widen the pixels: by binning, which gathers their light, or by skipping, as a faster scan does."""
+    for name, (images, nm) in real_images().items():
+        sound = count({"one": images}, nm)
+        for wide in sized((160, 180, 199, 250, 300), (180,)):
+            ways = {
+                "binned": [binned(one, wide / nm) for one in images],
+                "skipped": [ndimage.zoom(one, (1, nm / wide, nm / wide), order=0) for one in images],
+            }
+            texts = {way: density_text(made, wide, sound, coarse_pixels=True) for way, made in ways.items()}
+            print(f"{name} in pixels of {wide} nm: {texts}", flush=True)
+
+
+def faint():
+    """Add noise to real images, until they are no longer counted."""
+    rng = np.random.default_rng(0)
+    for name, (images, nm) in real_images().items():
+        sound = count({"one": images}, nm)
+        texts = {
+            spread: density_text([noisy(one, spread, rng) for one in images], nm, sound)
+            for spread in sized((5, 10, 15, 20, 25, 30, 45), (10,))
+        }
+        print(f"{name}, by the grey levels of the noise: {texts}", flush=True)
 
 
 def pasted(image, share, rng):
@@ -309,16 +371,18 @@ def crowded():
         (flat, 0.7, {"strays": (0.6, 0.8), "cleft_nm": 60, "voxel_nm": (60, 60)}),
         (flat, 0.25, {"strays": (1.5, 0.6), "cleft_nm": 180, "voxel_nm": (130, 130), "sigma": (140, 110)}),
         (flat, 0.8, {"strays": (0.5, 0.3), "sigma": (160, 140), "unevenness": 0.45}),
+        *((flat, each, {"strays": (each, each), "sigma": (160, 140)}) for each in (1, 1.5)),
     ]
     for shape, density, options in cases:
         volumes = [planted(shape, density, rng, **options)[0] for _ in range(sized(24, 2))]
         voxel_nm = volumes[0].attrs["voxel_nm"][-len(shape) :]
         images = [volume.values.reshape(2, *shape) for volume in volumes]
         result = count({"one": images}, None, voxel_nm=voxel_nm)
-        shares = result["density"].values / density
+        shares = result["density"].to_series() / density
         print(
             f"{len(shape)}-D, {density} synapses, {options}: {shares.mean():.2f} of planted, standard error "
-            f"{stats.sem(shares):.2f}; reach {result.attrs['options']['reach_nm']:g} nm",
+            f"{shares.sem():.2f}; {shares.isna().sum()} blank; "
+            f"reach {result.attrs['options']['reach_nm']:g} nm",
             flush=True,
         )
     sums = np.zeros(3)
@@ -332,8 +396,11 @@ def crowded():
     for name, (images, nm) in real_images().items():
         real = count({"one": images}, nm)
         for change, channels in {"post puncta doubled": (1,), "both doubled": (0, 1)}.items():
-            result = count({"one": [doubled(one, nm, channels) for one in images]}, nm, thresholds=real)
-            print(f"{name}, {change}: {(result['density'].mean() / real['density'].mean()).item():.2f}")
+            made = [doubled(one, nm, channels) for one in images]
+            print(
+                f"{name}, {change}: {density_text(made, nm, real)}, and with the first thresholds "
+                f"{density_text(made, nm, real, thresholds=real)}"
+            )
 
 
 def types():
@@ -354,7 +421,7 @@ def types():
 
 
 def main(*names):
-    for part in (losses, exposure, optics, leaks, noise, crowded, types):
+    for part in (losses, exposure, optics, leaks, shifts, pixels, faint, noise, crowded, types):
         if part.__name__ in names or not names:
             part()
 

@@ -69,7 +69,7 @@ THRESHOLDS = {
     "threshold_origin": Variable(("channel",), "What set it"),
     "noise_floor": Variable(("channel",), "The height that noise stays under"),
     "bright_punctum": Variable(("channel",), "The height of a bright punctum; 0 if none passes the noise"),
-    "is_hidden": Variable(("channel",), "Whether it is in use, and noise hides most of its puncta"),
+    "is_hidden": Variable(("channel",), "Whether it is in use, and noise hides too many of its puncta"),
 }
 
 PREVIEWS = {
@@ -126,7 +126,7 @@ COUNTS = (
         "chance": Variable(("image",), "How many pairs there would be if no punctum had a true partner"),
         "true_synapses": Variable(
             ("image",),
-            "The pairs beyond chance, and the synapses that neighbours hide; NaN if too crowded to tell",
+            "The pairs beyond chance, and the synapses that neighbours hide; NaN if too crowded or noisy",
         ),
         "false_share": Variable(("image",), "The share of the pairs that chance made"),
         "density": Variable(("image",), "True synapses per µm³ or, in 2-D, per µm²"),

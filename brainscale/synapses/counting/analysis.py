@@ -6,6 +6,7 @@ for each channel, which is set without regard to their conditions.
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -223,6 +224,9 @@ def _count(
     sample = sample_candidates(images, by_image["candidates"], previews, settings)
     own_levels = exposure.own_levels(by_image["brightness"]) if design.comparisons else None
     counts = searched.count(regions, own_levels, is_synapse, sample.rows)
+    is_hidden = np.array([used.is_hidden[[*kind.pre, *kind.post]].any() for kind in types])
+    for sums, name in product((counts.shared, counts.own), ("true_synapses", "density", "false_share")):
+        sums[name][:, is_hidden] = np.nan
     names_taken: tuple[ArrayLike, str] = SYNAPSE, UNPAIRED
     if model and calls:
         names_taken = calls.labels[sample.rows], model.non_synapse or UNPAIRED

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from brainscale.design.comparison import pooled
-from brainscale.synapses.counting.pairing import Pairing, true_share, true_synapses
+from brainscale.synapses.counting.pairing import Pairing, are_mostly_merged, true_share, true_synapses
 from brainscale.synapses.counting.synapse_types import ALL, SynapseType
 from brainscale.synapses.detection.candidates import ImageCandidates
 from brainscale.synapses.detection.densities import per_tissue
@@ -65,7 +65,7 @@ def tally(
     faces. There are also the inner pairs' mean sizes and intensities, and `uncovered`: the share of the
     decoys that have no partner.
     """
-    sums = np.zeros((15, len(found), len(types), regions[0].shape[1] + 1))
+    sums = np.zeros((16, len(found), len(types), regions[0].shape[1] + 1))
     for image, (each, members) in enumerate(zip(found, regions, strict=True)):
         members = np.column_stack([members, np.ones(len(members))])
         for index, (kind, pairing) in enumerate(zip(types, pairings[image], strict=True)):
@@ -73,7 +73,7 @@ def tally(
             is_inner = each.is_inner[pairing.rows]
             terms = pairing.terms()
             is_measured = pairing.is_paired & is_inner
-            seen = pairing.is_paired, is_measured, pairing.chance
+            seen = pairing.is_paired, is_measured, pairing.chance, np.ones(len(labels))
             columns = [(labels, values) for values in (*terms, *(terms * is_inner), *seen)]
             sizes, heights = (v.take(pairing.rows[is_measured], axis=0) for v in (each.sizes, each.heights))
             for values in (sizes, heights):
@@ -83,10 +83,11 @@ def tally(
             sums[:, image, index] = (
                 np.array([np.bincount(*column, len(members)) for column in columns]) @ members
             )
-    whole, inner, (pairs, inner_pairs, chance), measured = np.split(sums, [4, 8, 11])
+    whole, inner, (pairs, inner_pairs, chance, puncta), measured = np.split(sums, [4, 8, 12])
     means = dict(zip((*SIZES, *INTENSITIES), per_tissue(measured, inner_pairs), strict=True))
     true = np.array([true_synapses(*whole), true_synapses(*inner)])
-    true[:, np.isnan(true).any(axis=0)] = np.nan  # So that there is a count only with a density.
+    # There is a count only with a density.
+    true[:, np.isnan(true).any(axis=0) | are_mostly_merged(whole[0], puncta)] = np.nan
     return means | {
         "synapses": pairs.round().astype(np.int64),
         "chance": chance,

@@ -28,12 +28,17 @@ from brainscale.synapses.detection.kernels.puncta import NO_DECOY
 MOST_CHANCE = 0.8
 """Above this chance, an error of a few hundredths in it would swamp the true synapses, so none is given."""
 
+MOST_WEIGHT = 2
+"""If the puncta that are seen stand for more than this many each, most are merged, and no count is given."""
+
 APART_NM = 300
 """In three dimensions, the centres of two synapses are at least this far apart. Among 148 that were traced in
 electron micrographs (Collman et al., 2015), one pair lies within 340 nm, where chance would put ten."""
 
 # The chance around the pairs is eked out with this many that have the mean chance of all the puncta.
 _PRIOR_PAIRS = 4
+# The mean weight is eked out with this many puncta, so that one heavy one cannot blank a small region.
+_PRIOR_PUNCTA = 10
 # A punctum's own few decoys are eked out with this many that have its image's mean chance.
 _PRIOR_DECOYS = 8
 # No distance makes a pair less than this many times as likely to be true.
@@ -98,6 +103,11 @@ def true_synapses(
     return np.minimum(
         (pairs - chance) / np.where(around_pairs <= MOST_CHANCE, 1 - around_pairs, np.nan), pairs
     )
+
+
+def are_mostly_merged(weights: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """From the sum of the weights of so many `seen` puncta, return whether they pass `MOST_WEIGHT`."""
+    return weights > MOST_WEIGHT * (seen + _PRIOR_PUNCTA)
 
 
 def true_share(sums: np.ndarray) -> np.ndarray:

@@ -36,8 +36,12 @@ CONTROL_SHARE = 0.01
 _LEAST_TENTHS = 1.0
 # Unless a channel's bright puncta are more than this many times its noise floor, most are under the floor.
 _LEAST_CONTRAST = 1.85
-# Until they are this many times the floor, noise hides faint puncta, and a wider smoothing is tried.
-# Coarse pixels need this much to be counted at all: at 2.3, dense tissue kept a quarter of its synapses.
+# Nor can it be counted if the floor hides over this many puncta for each that it leaves. Real images with
+# noise added had by then lost a third of their synapses, which need both of their sides.
+_MOST_LOST = 0.2
+# That is judged from the puncta between the floor and this many times it.
+_NEAR_FLOOR = 1.25
+# Until bright puncta are this many times the floor, noise hides faint ones, and a wider smoothing is tried.
 _CLEAR_CONTRAST = 3
 # Those smoothings, up to the width of a large punctum.
 _WIDER_SMOOTHINGS_NM = (110, 150, 200)
@@ -121,21 +125,38 @@ class Thresholds:
                     "noise is counted."
                 )
             if self.is_hidden[channel]:
-                finer = f"Use pixels under {COARSE_PIXEL_NM} nm. " if self.is_coarse else ""
-                notes.append(
-                    f"Little or nothing in {name} stands out from its noise, so these images cannot be "
-                    f"counted: most puncta are missed. {finer}Stain more strongly, or collect "
-                    "more light."
-                )
+                notes.append(self._hidden_note(channel))
         return notes
+
+    def _hidden_note(self, channel: int) -> str:
+        name, finer = (
+            self.channels[channel],
+            f"Use pixels under {COARSE_PIXEL_NM} nm. " if self.is_coarse else "",
+        )
+        remedy = f"so these images cannot be counted. {finer}Stain more strongly, or collect more light."
+        if self.is_faint[channel]:
+            return f"Little or nothing in {name} stands out from its noise, {remedy}"
+        tenths = int(10 * self.levels.floor[channel] / self.levels.bright[channel]) + 1
+        return (
+            f"Noise hides too many puncta of {name}, {remedy} To count the brighter ones alone, give "
+            f"--threshold {tenths}."
+        )
+
+    @property
+    def is_faint(self) -> np.ndarray:
+        """By channel: whether it is in use, and even its bright puncta are near the noise."""
+        is_low = self.levels.bright <= _LEAST_CONTRAST * self.levels.floor
+        # An empty mask leaves no puncta either, but noise is not to blame.
+        return np.isfinite(self.values) & is_low & (self.levels.tissue > 0)
 
     @property
     def is_hidden(self) -> np.ndarray:
-        """By channel: whether it is in use, and noise hides most of its puncta."""
-        least = _CLEAR_CONTRAST if self.is_coarse else _LEAST_CONTRAST
-        is_faint = self.levels.bright <= least * self.levels.floor
-        # An empty mask leaves no puncta either, but noise is not to blame.
-        return np.isfinite(self.values) & is_faint & (self.levels.tissue > 0)
+        """By channel: whether it is in use, and noise hides too many of the puncta that were asked for."""
+        levels = self.levels
+        wanted = max(self.tenths, THRESHOLD_TENTHS) / 10 * levels.bright
+        lost = np.array(list(map(_lost_under, levels.heights, levels.floor, wanted)))
+        # A threshold above the floor asks for nothing under it. One at the floor may have been rounded up.
+        return (self.values <= 1.001 * levels.floor) & (self.is_faint | (lost > _MOST_LOST))
 
     def variables(self) -> dict[str, Any]:
         return declare(
@@ -146,6 +167,18 @@ class Thresholds:
             bright_punctum=self.levels.bright,
             is_hidden=self.is_hidden,
         )
+
+
+def _lost_under(heights: np.ndarray, floor: float, wanted: float) -> float:
+    """Estimate the puncta between the `wanted` height and the noise `floor`, for each that is above it.
+
+    The histogram of the logarithms of the `heights` is taken to go on under the floor as it ends above it.
+    So puncta of even brightness can be counted nearer to the noise than those that fade into it.
+    """
+    seen = heights[heights > floor]
+    if not (len(seen) and 0 < wanted < floor):
+        return 0.0
+    return float(np.mean(seen < _NEAR_FLOOR * floor) * np.log(floor / wanted) / np.log(_NEAR_FLOOR))
 
 
 def match_smoothing(
@@ -173,7 +206,7 @@ def match_smoothing(
         score = float(np.prod(counts * contrasts**2))
         if score > most:
             best, most = (tried, levels), score
-        elif not used.is_hidden.any():
+        elif not used.is_faint.any():
             break
         if (contrasts == _CLEAR_CONTRAST).all():
             break

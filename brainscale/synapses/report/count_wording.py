@@ -138,7 +138,7 @@ def _verdict_sentence(row: pd.Series, pixel_nm: float) -> str:
         allowing = ", once the number of comparisons is allowed for" if row["p"] < verdicts.ALPHA else ""
         return f"That is within chance{allowing} ({test})."
     if row["verdict"] == verdicts.NOISE:
-        return "That is no finding, since noise hides most puncta."
+        return "That is no finding, since noise hides too many puncta."
     if row["verdict"] == verdicts.UNCHECKED and np.isfinite(row["p"]):
         return f"That was not checked for exposure ({test})."
     return "That was not tested."
@@ -155,9 +155,9 @@ def total_text(result: xr.Dataset) -> str:
 
 
 def uncountable_sentence(result: xr.Dataset) -> str:
-    """Say that noise hides most puncta of some channel, or that some images are too crowded; or return ""."""
+    """Say that some channel is too noisy to count, or that some images are too crowded; or return ""."""
     if len(channels := result["channel"].values[result["is_hidden"].values]):
-        return f"These images cannot be counted: noise hides most puncta of {joined(channels)}."
+        return f"These images cannot be counted: noise hides too many puncta of {joined(channels)}."
     is_crowded = np.isnan(result["split_true_synapses"].values)
     if counts_chance_pairs(result) or not is_crowded.any():
         return ""
@@ -169,5 +169,6 @@ def uncountable_sentence(result: xr.Dataset) -> str:
     )
     return (
         f"The true synapses{part} in {which} cannot be counted, and are left blank: over {MOST_CHANCE:.0%} "
-        f"of the places there have presynaptic signal within reach. Give {remedy}a higher --pre-threshold."
+        f"of the places there have presynaptic signal within reach, or most puncta merge with a neighbour. "
+        f"Give {remedy}a higher --threshold. Thinner sections or sharper optics also help."
     )

@@ -1,5 +1,7 @@
 """Where most puncta pair by chance, the count is still right, or else there is none."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ from brainscale.synapses.counting.rivals import crowding_rival
 from brainscale.synapses.counting.synapse_types import SynapseType, roles_of
 from brainscale.synapses.counting.verdicts import judge
 from brainscale.synapses.detection.candidates import PartnerSignals
-from tests.synapses.counting.test_count_synapses import count, write_study
+from tests.synapses.counting.test_count_synapses import compared, count, write_study
 from tests.synapses.counting.test_verdicts import headline
 from tests.synapses.planting import planted
 
@@ -106,6 +108,34 @@ def test_dense_tissue_in_coarse_pixels_is_called_uncountable_but_a_culture_is_co
     assert "cannot be counted" in headline(tissue)
     assert "pixels under 200 nm" in tissue.attrs["notes"][0]
     assert not culture["is_hidden"].any()
+
+
+@pytest.mark.parametrize(("name", "spread"), [("invivo", 15), ("excitatory", 45)])
+def test_real_images_that_noise_would_cost_half_their_count_have_none(real_data, name, spread):
+    (images, nm), rng = planted_truth.real_images()[name], np.random.default_rng(0)
+    assert planted_truth.count({"one": images[:3]}, nm)["density"].min() > 0
+    result = planted_truth.count({"one": [planted_truth.noisy(one, spread, rng) for one in images[:3]]}, nm)
+    assert result["density"].isnull().all()
+    assert "cannot be counted" in headline(result)
+
+
+def test_the_threshold_that_is_named_for_noisy_images_gives_the_true_fold(tmp_path):
+    rng, options = np.random.default_rng(0), {"gain": 0.05, "background": 20, "unevenness": 0.5}
+    volumes = [planted((400, 400), each, rng, sigma=(140, 120), **options)[0] for each in [0.2, 0.1] * 4]
+    sheet = write_study(tmp_path, volumes, condition=["WT", "KO"] * 4, animal=range(8))
+    refused = count(sheet)
+    assert (compared(refused).verdict, refused["density"].count()) == ("noise", 0)
+    brainscale.save_result(refused, tmp_path / "refused")
+    tenths = max(map(int, re.findall(r"--threshold (\d+)", " ".join(refused.attrs["notes"]))))
+    assert compared(count(sheet, threshold=tenths)).fold == pytest.approx(0.5, abs=0.08)
+
+
+def test_an_image_in_which_most_puncta_merge_has_no_count(tmp_path):
+    rng = np.random.default_rng(0)
+    volumes = [planted((400, 400), each, rng, strays=(0.5, each), sigma=(160, 140))[0] for each in (1.7, 0.7)]
+    result = count(write_study(tmp_path, volumes))
+    np.testing.assert_allclose(result["density"], [np.nan, 0.7], rtol=0.1)
+    assert "0.tif cannot be counted" in headline(result)
 
 
 def test_synapses_that_keep_their_distance_are_counted():
