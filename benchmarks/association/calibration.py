@@ -1,6 +1,6 @@
 """How often real genes and GO sets are called significant against random maps, and how often true ones are.
 
-python -m benchmarks.association.calibration volumes|spots|cells|merfish|sets|groups|models|power|robustness
+python -m benchmarks.association.calibration volumes|spots|cells|merfish|sets|models|power|robustness
 
 A number after the name of an atlas says how many maps of each kind to draw.
 """
@@ -9,19 +9,23 @@ import sys
 
 import nibabel
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 import brainscale
 from benchmarks.association.random_maps import RandomMaps
 from benchmarks.common import AGEA, DATA, sized
+from brainscale.atlas import tissue_places
 
 GENES = sized(228, 12)
 MAPS = sized(48, 2)
 TOP_GENES = 200
 LABEL = "a label of random shape"
-DIVISIONS = ("Isocortex", "OLF", "HPF", "CTXsp", "STR", "PAL", "TH", "HY", "MB", "P", "MY", "CB")
-LAYERS = ("1", "2/3", "4", "5", "6a", "6b")
+SECTIONS = ("dlpfc_visium", "mpfc_starmap", "hypothalamus_merfish", "v1_starmap_1k")
+# Genes that mark the same cells.
+PARTNERS = {
+    "dlpfc_visium": ("PLP1 MBP", "HBA2 HBB", "IGHG1 IGKC", "SST NPY", "GFAP AQP4", "NEFM NEFH"),
+    "hypothalamus_merfish": ("Aldh1l1 Aqp4", "Pgr Esr1", "Selplg Slc15a3", "Ermn Opalin", "Gad1 Slc17a6"),
+}
 
 
 def spots(name: str, genes: int | None):
@@ -41,89 +45,16 @@ def fine_regions(atlas) -> np.ndarray:
     return brainscale.Grid.of(atlas).flatten(np.where(left > 0, left, left[:, :, ::-1]))
 
 
-def allen_regions():
-    """The volumes with Allen's own annotation, whose regions are the leaves of a tree."""
-    folder = DATA / "allen_api"
-    return brainscale.read_atlas(
-        AGEA / "genes",
-        annotation=folder / "P56_Mouse_gridAnnotation.zip",
-        ontology=folder / "structure_graph_1.json",
-    )
-
-
-def anatomical_groups(atlas, layers: bool = False) -> np.ndarray:
-    """`(voxel, slice)`: each place's major division in `allen_regions`, or its layer of the isocortex."""
-    ontology, region_id = brainscale.Ontology.of(atlas), atlas["region_id"].values
-    groups = np.zeros(region_id.shape, int)
-    for number, name in enumerate(DIVISIONS, 1):
-        groups[np.isin(region_id, ontology.descendants(ontology.find(name)))] = number
-    is_isocortex, acronyms = groups == 1, atlas["structure_acronym"].to_series()
-    for number, layer in enumerate(LAYERS if layers else (), len(DIVISIONS) + 1):
-        in_layer = atlas["structure_id"].values[acronyms.str.endswith(layer)]
-        groups[is_isocortex & np.isin(region_id, in_layer)] = number
-    return groups
-
-
-def by_group(atlas, groups: np.ndarray, noise: float, count: int) -> pd.DataFrame:
-    """A table by region of random maps: a value for each region's commonest group, plus its own `noise`."""
-    region_id, random = atlas["region_id"].values, np.random.default_rng(7)
-    ids = pd.Index(np.setdiff1d(region_id, 0), name="id")
-    group = [np.bincount(groups[region_id == one]).argmax() for one in ids]
-    shared = random.standard_normal((groups.max() + 1, count))[group]
-    return pd.DataFrame(shared + noise * random.standard_normal(shared.shape), ids).add_prefix("map ")
-
-
-def without_tree(atlas):
-    return atlas.assign(structure_parent=0 * atlas["structure_parent"])
+def with_regions(atlas, labels):
+    """The atlas with other regions, from a label for each place, in the order of `RandomMaps`."""
+    region_id = atlas["region_id"].values.copy()
+    region_id.T[tissue_places(atlas).T] = np.setdiff1d(region_id, 0)[labels]
+    return atlas.assign(region_id=atlas["region_id"].copy(data=region_id))
 
 
 def without_regions(atlas):
     """All of the tissue as one region."""
-    region_id = atlas["region_id"]
-    return atlas.assign(region_id=region_id.where(region_id == 0, region_id.max()))
-
-
-def with_unrelated_regions(atlas, few_and_small: bool = False):
-    """Four regions that ignore the anatomy: made of all 30 random areas, or else three and the rest."""
-    maker, region_id = RandomMaps(atlas), atlas["region_id"].values.copy()
-    labels = np.minimum(maker.other_regions, 3) if few_and_small else maker.other_regions % 4
-    region_id.T[maker.mask.T] = np.setdiff1d(region_id, 0)[labels]
-    return atlas.assign(region_id=atlas["region_id"].copy(data=region_id))
-
-
-def groups() -> None:
-    """Print how often genes pass against maps that go by groups or regions which the atlas does not name."""
-    allen, standard = allen_regions().isel(gene=slice(GENES + 1)).compute(), volumes()
-    divisions, layers = anatomical_groups(allen), anatomical_groups(allen, layers=True)
-    print(f"{MAPS} maps of each kind. Per cent of p < 0.05, of p < 0.001, and of maps with a finding:")
-
-    def report(title, atlas, maps):
-        result = brainscale.associate(atlas, maps, zeros="measured", model_size=0)
-        found = rates(result["gene_p"].values, result["gene_q"].values)
-        print("{:70}{:6.1f}{:6.2f}{:6.0f}".format(title, *found), flush=True)
-        assert found[0] < sized(7, 50)
-
-    for title, atlas, labels, noise in (
-        ("202 regions with no tree, by division", standard, divisions, 0.1),
-        ("202 regions with no tree, by division", standard, divisions, 0.5),
-        ("649 regions with no tree, by division", without_tree(allen), divisions, 0.1),
-        ("649 regions with no tree, by division", without_tree(allen), divisions, 0.5),
-        ("649 regions with their tree, by division and layer", allen, layers, 0.3),
-    )[:: sized(1, 5)]:
-        report(f"Tables of {title}, noise {noise}", atlas, by_group(atlas, labels, noise, MAPS))
-    blurred, noisy = "other regions, blurred", "other regions, with noise"
-    for title, labels, kind in (("division", divisions, blurred), ("division and layer", layers, noisy)):
-        maps = RandomMaps(standard, labels).draw(kind, MAPS, seed=7)
-        report(f"Volumes by {title}, on 202 regions with no tree", standard, maps)
-        report(f"Volumes by {title}, on no regions", without_regions(standard), maps)
-    for name in ("dlpfc_visium", "mpfc_starmap", "hypothalamus_merfish")[: sized(3, 1)]:
-        atlas = spots(name, GENES)
-        maps = RandomMaps(atlas).draw("by region, blurred, with noise", MAPS, seed=7)
-        report(f"{name} by region, on no regions", without_regions(atlas), maps)
-    cortex = spots("dlpfc_visium", GENES)
-    maps = RandomMaps(cortex).draw("by region, blurred", MAPS, seed=7)
-    report("dlpfc_visium by layer, on three small areas", with_unrelated_regions(cortex, True), maps)
-    report("dlpfc_visium by layer, on four unrelated regions", with_unrelated_regions(cortex), maps)
+    return with_regions(atlas, 0)
 
 
 def models() -> None:
@@ -190,7 +121,7 @@ def genes(atlas, other_regions: np.ndarray | None = None, count: int = MAPS) -> 
 
 
 def power() -> None:
-    """Each Allen gene against itself and against itself under noise, and two known markers of the cortex."""
+    """Genes against themselves under noise, against their known partners, and against their layers."""
     atlas = volumes()
     maker = RandomMaps(atlas)
     values = {gene: atlas["expression"].sel(gene=gene).values for gene in atlas["gene"].values}
@@ -208,6 +139,20 @@ def power() -> None:
     for r in (0.3, 0.6):
         found = against_itself(planted(atlas, r, "smooth, 2", 7), "gene_q", without_regions(atlas)) < 0.05
         print(f"At r = {r} under the first, on an atlas with no regions: {found.sum()} of {len(found)} maps")
+
+    for name in SECTIONS[: sized(None, 1)]:
+        section = spots(name, GENES)
+        maps = planted(section, 0.3, "smooth, 2", section.sizes["gene"] // sized(24, 2))
+        found = against_itself(maps, "gene_q", section) < 0.05
+        print(f"At r = 0.3 under the first, in {name}: {found.sum()} of {len(found)} maps")
+
+    for name, pairs in PARTNERS.items():
+        section = spots(name, None)
+        for gene, partner in map(str.split, pairs[: sized(None, 1)]):
+            values = np.where(tissue_places(section), section["expression"].sel(gene=gene).values, np.nan)
+            result = brainscale.associate(section.drop_sel(gene=gene), values, zeros="measured", model_size=0)
+            r, q = (result[figure].sel(gene=partner).item() for figure in ("gene_r", "gene_q"))
+            print(f"{partner} against {gene}, which is left out of {name}: r = {r:.2f}, q = {q:.1g}")
 
     cortex = spots("dlpfc_visium", None)
     result = brainscale.associate(cortex, ["region=WM", "region=L5"], model_size=0)
@@ -302,7 +247,6 @@ if __name__ == "__main__":
         "cells": lambda: genes(spots("mpfc_starmap", GENES), count=count),
         "merfish": lambda: genes(spots("hypothalamus_merfish", GENES), count=count),
         "sets": lambda: sets(sized(4, 2)),
-        "groups": groups,
         "models": models,
         "power": power,
         "robustness": robustness,

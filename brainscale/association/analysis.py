@@ -17,6 +17,7 @@ from brainscale.association.batches import MAPS_PER_BATCH, Batch, batches, chose
 from brainscale.association.graph import batch_task
 from brainscale.association.maps.sources import MapReader, Maps
 from brainscale.association.models import sample_size
+from brainscale.association.null.domains import tile_count
 from brainscale.association.null.patches import MOST_PATCHES, PATCHES
 from brainscale.association.options import AssociationOptions
 from brainscale.association.ranking import GENES_DRAWN, ranking, set_rankings
@@ -39,8 +40,8 @@ from brainscale.store import LOCATIONS, Checkpoints, Location
 
 # The leading genes are kept as pictures for at least 12 maps, and for more while they fit in so many values.
 _MAPS_WITH_GENES_DRAWN, _DRAWN_VALUES = 12, 2**22
-# An atlas, its ontology and a map's own parcels give at most about this many variance components.
-_MOST_COMPONENTS = 80
+# Regions, an ontology, domains and a map's own parcels give at most about this many variance components.
+_MOST_COMPONENTS = 110
 
 
 def estimate(atlas: xr.Dataset, options: AssociationOptions, maps: int, has_sets: bool) -> Estimate:
@@ -57,8 +58,10 @@ def estimate(atlas: xr.Dataset, options: AssociationOptions, maps: int, has_sets
     reading = 4 * places * min(width, genes) * (8 if options.correlation == "spearman" else 3)
     drawing = 16 * places * options.set_maps if has_sets else 0
     fitting = 4 * _MOST_COMPONENTS * patches**2 + 16 * patches * genes
+    # The genes' means by tile are held until the domains are found, and are then copied once.
+    by_tile = 4 * min(places, tile_count(genes)) * genes
     modelling = 10 * min(places, sample_size(genes)) * genes if options.model_size else 0
-    needed = held + max(reading + drawing, fitting, modelling)
+    needed = held + max(reading + drawing + by_tile, fitting + 2 * by_tile, modelling)
     return Estimate(f"{places:,} places × {genes:,} genes", needed, remedy="fewer genes or --regions")
 
 

@@ -15,7 +15,13 @@ from dask.delayed import Delayed
 from brainscale.association.batches import Batch
 from brainscale.association.columns import Block, Content
 from brainscale.association.competition import competitive_p
-from brainscale.association.kernels.correlation import covariate_basis, gap_factors, ranked, standardize
+from brainscale.association.kernels.correlation import (
+    block_products,
+    covariate_basis,
+    gap_factors,
+    ranked,
+    standardize,
+)
 from brainscale.association.models import SURROGATES, fit_models, model_places
 from brainscale.association.null.model import (
     FEWEST_CONTRASTS,
@@ -58,6 +64,8 @@ class Correlated(NamedTuple):
 
     r: np.ndarray
     """`(map, pattern)`."""
+    block_error: np.ndarray
+    """`(map, pattern)`: the cluster-robust standard error of r, from its parts in the null's blocks."""
     status: np.ndarray
     """For each pattern, an index into `GENE_STATUSES`."""
     pooled: Pooled
@@ -73,19 +81,19 @@ def batch_task(
 ) -> Delayed:
     """A task that gives arrays named as the result's variables, each with a row for each map of the batch."""
     by_rank, count = options.correlation == "spearman", len(batch.indices)
-    sample = np.zeros(0, int)
-    if options.model_size:
-        sample = model_places(batch.fold, sum(len(block.columns) for block in genes))
-    maps, rows = dask.delayed(_unit_maps)(shared(batch), by_rank), shared((batch.places, sample))
-    correlated, sampled = {}, {}
+    gene_count = sum(len(block.columns) for block in genes)
+    sample = model_places(batch.fold, gene_count) if options.model_size else np.zeros(0, int)
+    maps, rows = dask.delayed(_unit_maps)(shared(batch), by_rank, gene_count), shared((batch.places, sample))
+    correlated, sampled, by_tile = {}, {}, {}
     for kind, blocks in (("gene", genes), ("network", networks)):
         if blocks:
-            correlate = dask.delayed(_correlate, nout=2)
+            correlate = dask.delayed(_correlate, nout=3)
             outputs = [correlate(block.content, maps, rows, by_rank, kind == "gene") for block in blocks]
             correlated[kind] = dask.delayed(_joined)([output[0] for output in outputs])
             sampled[kind] = [output[1] for output in outputs]
+            by_tile[kind] = [output[2] for output in outputs]
 
-    model = dask.delayed(_covariance_model)(maps, correlated["gene"])
+    model = dask.delayed(_covariance_model)(maps, correlated["gene"], by_tile["gene"])
     settings, sets = shared(options), shared(members)
     few_maps = np.array_split(np.arange(count), -(-count // MAPS_PER_TASK))
     test = dask.delayed(_test_maps, nout=2)
@@ -101,7 +109,7 @@ def batch_task(
     return checkpoints.task(f"maps-{batch.indices[0]}", _gather, maps, parts)
 
 
-def _unit_maps(batch: Batch, by_rank: bool) -> UnitMaps:
+def _unit_maps(batch: Batch, by_rank: bool, gene_count: int) -> UnitMaps:
     values, covariates = batch.values, batch.covariates
     if by_rank:
         values, covariates = ranked(values), ranked(covariates)
@@ -109,7 +117,7 @@ def _unit_maps(batch: Batch, by_rank: bool) -> UnitMaps:
     unit = standardize(values.astype(np.float32), basis)
     patching, problem = None, "the places have no positions, so how smooth it is cannot be known"
     if batch.arrangement is not None:
-        patching = Patching(batch.arrangement, batch.resolution, basis)
+        patching = Patching(batch.arrangement, batch.resolution, basis, gene_count)
         problem = _too_few_values(patching)
     problems = [problem] * len(batch.indices)
     for index in np.flatnonzero(unit.is_flat):
@@ -128,16 +136,20 @@ def _too_few_values(patching: Patching) -> str:
     return ""
 
 
-def _covariance_model(maps: UnitMaps, genes: Correlated) -> CovarianceModel | None:
+def _covariance_model(maps: UnitMaps, genes: Correlated, by_tile: list[np.ndarray]) -> CovarianceModel | None:
     if not maps.patching:
         return None
-    return CovarianceModel(maps.patching, genes.pooled.means[:, genes.status == _USED])
+    return CovarianceModel(maps.patching, genes.pooled.means * (genes.status == _USED), np.hstack(by_tile))
 
 
 def _correlate(
     content: Content, maps: UnitMaps, rows: tuple[np.ndarray, np.ndarray], by_rank: bool, is_gene: bool
-) -> tuple[Correlated, np.ndarray]:
-    """One block against the maps, and its z-scores at the models' places, with NaN for what is unusable."""
+) -> tuple[Correlated, np.ndarray, np.ndarray]:
+    """One block against the maps.
+
+    It also gives its z-scores at the models' places, with NaN for what is unusable, and the genes' means
+    in the null's tiles, with 0 for that.
+    """
     (places, sample), values = rows, content.read()
     values = values if len(places) == len(values) else values[places]
     columns = standardize(ranked(values) if by_rank else values, maps.basis)
@@ -149,26 +161,24 @@ def _correlate(
         if np.count_nonzero(is_gap) > most_gaps:
             status[column] = _TOO_MANY_GAPS
     sampled[:, status != _USED] = np.nan
-    r = _products(columns.values, maps.values) * gap_factors(columns, maps.values, maps.basis)
+    tiling = maps.patching and maps.patching.tiling
+    # With no tiles, any runs of places will do: single precision loses digits over one long sum.
+    blocks = tiling.blocks if tiling else np.arange(len(places)) // 8192
+    factors = gap_factors(columns, maps.values, maps.basis)
+    r, block_error = block_products(columns.values, maps.values, blocks) * factors
     r[status != _USED] = np.nan
     no_patches = np.zeros((0, len(status)), np.float32)
     pooled = Pooled(no_patches, np.zeros(len(status)), no_patches)
     if maps.patching:
         pooled = maps.patching.pool(columns.values, columns.gaps)
-    return Correlated(np.clip(r.T, -1, 1), status, pooled), sampled
-
-
-def _products(columns: np.ndarray, maps: np.ndarray, step: int = 8192) -> np.ndarray:
-    """`columns.T @ maps` in runs of places, since single precision loses digits over a long sum."""
-    total = np.zeros((columns.shape[1], maps.shape[1]))
-    for first in range(0, len(maps), step):
-        total += columns[first : first + step].T @ maps[first : first + step]
-    return total
+    by_tile = (tiling.pooling @ columns.values) * (status == _USED) if tiling and is_gene else no_patches
+    return Correlated(np.clip(r.T, -1, 1), block_error.T, status, pooled), sampled, by_tile
 
 
 def _joined(parts: Sequence[Correlated]) -> Correlated:
-    r, status, pooled = zip(*parts, strict=True)
-    return Correlated(np.hstack(r), np.hstack(status), Pooled(*map(np.hstack, zip(*pooled, strict=True))))
+    r, block_error, status, pooled = zip(*parts, strict=True)
+    joined = Pooled(*map(np.hstack, zip(*pooled, strict=True)))
+    return Correlated(np.hstack(r), np.hstack(block_error), np.hstack(status), joined)
 
 
 def _test_maps(
@@ -184,7 +194,8 @@ def _test_maps(
     r = {kind: patterns.r[indices] for kind, patterns in correlated.items()}
     pooled = {kind: patterns.pooled for kind, patterns in correlated.items()}
     found = {"gene_status": np.tile(correlated["gene"].status, (len(indices), 1))}
-    found["null"] = np.array([model.kind if model and not maps.problems[i] else NO_NULL for i in indices])
+    null = maps.patching.kind if maps.patching else NO_NULL
+    found["null"] = np.array([NO_NULL if maps.problems[index] else null for index in indices])
     if members is not None:
         # A set's mean correlation is the product of the map with the mean of its standardized genes.
         weights, sizes = members.averaging(correlated["gene"].status == _USED)
@@ -204,8 +215,11 @@ def _test_maps(
         for kind, patterns in pooled.items():
             if kind == "network":
                 p, chance = fitted.test_where_measured(patterns, r[kind][row])
-            else:
+            elif kind == "set":
                 p, chance = fitted.p(patterns, r[kind][row]), fitted.chance(patterns)
+            else:
+                block_error = correlated[kind].block_error[indices[row]]
+                p, chance = fitted.p_of_genes(patterns, r[kind][row], block_error), fitted.chance(patterns)
             found[f"{kind}_p"][row], found[f"{kind}_chance"][row] = p, np.where(np.isnan(p), np.nan, chance)
         if members is not None:
             p = competitive_p(r["gene"][row], found["gene_chance"][row], members, r["set"][row])

@@ -30,7 +30,7 @@ ASSOCIATION = {
     ),
     "map_origin": Variable(("map",), "What it was given as"),
     "map_places": Variable(("map",), "Number of places used"),
-    "null": Variable(("map",), "How it was tested: by place, without regions, by region, shape, or none"),
+    "null": Variable(("map",), "How it was tested: by place, by region, shape, or none"),
     "problem": Variable(("map",), "Why it has no null; empty if it has"),
     "null_regions": Variable(("map",), "Number of its parcels, if it was tested by region; else 0"),
     "held_out": Variable(("map",), "What its models are scored on: animals, sections or strips of tissue"),

@@ -8,7 +8,6 @@ from scipy import stats
 import brainscale
 from brainscale import BrainscaleError, associate, association_table, store
 from brainscale.association import batches, graph
-from brainscale.association.report.wording import notes
 from brainscale.simulate.maps import smooth_field
 from tests.association.conftest import GRID
 from tests.report import browser
@@ -55,8 +54,7 @@ def test_a_maps_figures_do_not_depend_on_the_others_or_on_chunks(box, monkeypatc
     maps = {"a": COVARIATE, "b": by_region, "c": MAP, "d": -MAP}
     monkeypatch.setattr(batches, "MAPS_PER_BATCH", 2)
     together = associate(box.chunk(gene=5), maps, checkpoints=tmp_path)
-    # The box's genes ignore its regions.
-    assert together["null"].values.tolist() == ["without regions", "by region", *["without regions"] * 2]
+    assert together["null"].values.tolist() == ["by place", "by region", "by place", "by place"]
     for name in "bc":
         alone = associate(box, {name: maps[name]})
         for figure in ("gene_r", "gene_p", "gene_model_heldout", "gene_model_chance"):
@@ -138,7 +136,6 @@ def test_maps_by_parcels_that_the_atlas_lacks_seldom_pass_whether_or_not_those_a
     unnamed, named = (
         associate(atlas, maps, parcels=parcels, model_size=0) for parcels in (None, tmp_path / "parcels.nii")
     )
-    assert (set(unnamed["null"].values), set(named["null"].values)) == ({"without regions"}, {"by place"})
     assert np.mean(np.abs(named["gene_r"]) > 0.2) > 0.3
     assert max(np.mean(result["gene_p"] < 0.05) for result in (unnamed, named)) < 0.07
 
@@ -154,8 +151,6 @@ def test_with_no_regions_a_shared_border_is_no_finding_but_a_close_likeness_is()
     genes = by_layer(30)
     atlas = brainscale.grid_atlas(np.stack(genes, 1), list(map(str, range(30))), GRID)
     result = associate(atlas, [genes[0] + MAP / 10, *by_layer(16)], model_size=0)
-    assert set(result["null"].values) == {"without regions"}
-    assert "p is cautious" in " ".join(notes(result))
     assert result["gene_q"][0, 0] < 0.01
     assert np.mean(result["gene_p"][1:] < 0.05) < 0.07
 
@@ -249,8 +244,12 @@ def test_a_planted_network_is_found_from_its_noisy_map(simulated, networks, plan
         assert gene_set["gene_set"] == f"Simulated network {number}"
         assert max(gene["q"], network["q"], gene_set["q"]) < 0.05
     assert all((table.loc["Random smooth map", "q"] > 0.05).all() for table in tables.values())
-    beats_chance = planted["network_model_heldout"] > planted["network_model_chance"]
-    assert beats_chance.values[:, 0].tolist() == [True, True, False]
+    beats_chance = planted["gene_model_heldout"] > planted["gene_model_chance"]
+    assert beats_chance.values[:, [0, -1]].T.tolist() == [[True, True, False]] * 2
+    # Four networks make all the domains of this atlas, so one of them also predicts many random maps well.
+    heldout, chance = (planted[f"network_model_{name}"].values[:, 0] for name in ("heldout", "chance"))
+    assert heldout[0] > chance[0]
+    assert heldout[1] > 0.75 > chance[2] > heldout[2]
     own = np.where(
         np.arange(simulated.sizes["slice"]) == 14, brainscale.network_map(networks, "s14n0"), np.nan
     )

@@ -3,27 +3,23 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import linalg, ndimage, sparse, spatial, stats
 from scipy.cluster import hierarchy
 
 from brainscale.association.competition import competitive_p
-from brainscale.association.kernels.correlation import covariate_basis, standardize
+from brainscale.association.kernels.correlation import block_products, covariate_basis, standardize
 from brainscale.association.models import SURROGATES, chance_level
-from brainscale.association.null import reml, significance
+from brainscale.association.null import reml
+from brainscale.association.null.by_place import p_of_plain_r
+from brainscale.association.null.by_region import p_by_region
 from brainscale.association.null.components import variance_components
 from brainscale.association.null.expression_tree import expression_tree
 from brainscale.association.null.geometry import Arrangement, from_zero
 from brainscale.association.null.model import CovarianceModel, Patching
-from brainscale.association.null.parcels import (
-    BY_PLACE,
-    BY_REGION,
-    SHAPE,
-    WITHOUT_REGIONS,
-    Resolution,
-    resolution_of,
-)
-from brainscale.association.null.patches import averaging, flip_blocks, make_patches
+from brainscale.association.null.parcels import BY_PLACE, BY_REGION, SHAPE, Resolution, resolution_of
+from brainscale.association.null.patches import averaging, make_patches, spatial_blocks
 from brainscale.association.null.sign_flips import sign_flip_p
 from brainscale.genes.membership import SetMembership
 from brainscale.simulate.maps import smooth_field
@@ -34,6 +30,7 @@ NONE = np.zeros(len(CELLS), int)
 REGIONS = from_zero(CELLS[:, 1] // 4 + 4 * (CELLS[:, 0] // 4))
 OTHERS = from_zero(np.ravel_multi_index(tuple(CELLS.T // 6), (3, 3, 3)))
 PLACES = Arrangement(CELLS - 7.5, NONE, NONE, (REGIONS,))
+UNMARKED = Arrangement(CELLS - 7.5, NONE, NONE, ())
 BASIS = covariate_basis(np.zeros((len(CELLS), 0)))
 
 
@@ -56,11 +53,9 @@ def unit(values):
 
 
 def model_of(places, resolution, genes):
-    patching = Patching(places, resolution, BASIS)
-    model = CovarianceModel(patching, patching.pool(unit(genes)).means)
-    # Each null must hold by itself, without the cautious one that genes which ignore the regions would bring.
-    model.kind = resolution.kind
-    return model
+    patching, genes = Patching(places, resolution, BASIS, genes.shape[1]), unit(genes)
+    by_tile = patching.tiling.pooling @ genes if patching.tiling else genes[:0]
+    return CovarianceModel(patching, patching.pool(genes).means, by_tile)
 
 
 @pytest.fixture(scope="module")
@@ -107,34 +102,38 @@ def test_maps_that_differ_between_larger_structures_seldom_pass(width, monkeypat
     assert share_passing((), genes) < 0.07 < 0.15 < share_passing((), unrelated)
 
 
-@pytest.mark.parametrize(
-    ("sizes", "is_lacking"),
-    [([60], True), ([20, 20, 20], True), ([15] * 4, False), ([45, 5, 5, 5], False), ([48, 4, 4, 4], True)],
-)
-def test_regions_count_only_if_they_divide_most_of_the_tissue(sizes, is_lacking):
-    regions = np.repeat(np.arange(len(sizes)), sizes)
-    places = Arrangement(CELLS[:60], NONE[:60], NONE[:60], (regions,))
-    assert (not places.whole_parcellations) == is_lacking
-    assert places.with_parcels(np.arange(60) // 10).whole_parcellations
+def test_domains_keep_to_the_borders_at_which_genes_step():
+    genes = by_region(30, 0, labels=OTHERS) + np.random.default_rng(1).standard_normal((len(CELLS), 30))
+    domains = model_of(UNMARKED, Resolution(BY_PLACE), genes).domains
+    members = pd.crosstab(domains, OTHERS).to_numpy()
+    assert members.max(axis=1).sum() / len(CELLS) > 0.9
 
 
-def test_regions_count_only_if_the_genes_step_at_their_borders(monkeypatch):
-    monkeypatch.setattr("brainscale.association.null.patches.PATCHES", 128)
-    smooth = fields(20, 2, 0)
-    smooth /= smooth.std()
+def test_genes_that_are_all_constant_give_one_domain():
+    assert not model_of(UNMARKED, Resolution(BY_PLACE), np.ones((len(CELLS), 3))).domains.any()
 
-    def kind(genes, places=PLACES, resolution=None):
-        patching = Patching(places, resolution or Resolution(BY_PLACE), BASIS)
-        return CovarianceModel(patching, patching.pool(unit(genes)).means).kind
 
-    own, others = smooth + by_region(20, 1), smooth + by_region(20, 1, labels=OTHERS)
-    one_border = smooth + 5 * by_region(20, 1, labels=(REGIONS == 5).astype(int))
-    assert kind(own) == kind(own[:, :1]) == kind(others, PLACES.with_parcels(OTHERS)) == BY_PLACE
-    for genes in (smooth, smooth[:, :1], smooth[:, :0], others, one_border):
-        assert kind(genes) == WITHOUT_REGIONS
-    assert kind(others, resolution=Resolution(BY_PLACE, OTHERS)) == WITHOUT_REGIONS
-    for resolution in (Resolution(BY_REGION, REGIONS), Resolution(SHAPE)):
-        assert kind(smooth, resolution=resolution) == resolution.kind
+def test_the_part_of_r_between_domains_is_that_of_their_means():
+    genes, values = unit(fields(10, 2, 0)), unit(fields(1, 2, 1))
+    model = model_of(UNMARKED, Resolution(BY_PLACE), genes)
+    map_means, gene_means = (
+        pd.DataFrame(x).groupby(model.domains).transform("mean") for x in (values, genes)
+    )
+    np.testing.assert_allclose(model.fit(values)[0].between_domains, map_means[0] @ gene_means, atol=1e-5)
+
+
+def test_block_products_are_r_and_its_cluster_robust_error():
+    genes, maps = unit(fields(5, 1, 0)), unit(fields(2, 1, 1))
+    r, error = block_products(genes, maps, OTHERS)
+    by_block = pd.DataFrame(genes * maps[:, 1:]).groupby(OTHERS).sum()
+    np.testing.assert_allclose(r, genes.T @ maps, atol=1e-6)
+    np.testing.assert_allclose(error[:, 1], np.sqrt((by_block**2).sum()), rtol=1e-4)
+
+
+def test_a_correlation_that_lies_all_between_domains_is_no_finding():
+    r, small = np.array([0.9, 0.3]), np.full(2, 0.01)
+    p = p_of_plain_r(r, small, 3 * small, between_domains=np.array([0.9, 0.04]))
+    np.testing.assert_allclose(p, 2 * stats.norm.sf([1, 6]), rtol=0.01)
 
 
 def test_the_tree_has_wards_groups_and_the_genes_variance_at_each_fork():
@@ -162,7 +161,7 @@ def test_patches_keep_to_regions_and_blocks_take_in_their_mirror_image():
     patches = make_patches(PLACES)
     assert patches.max() + 1 == 500
     assert len(set(zip(patches, REGIONS, strict=True))) == 500
-    block = flip_blocks(patches, PLACES)[patches].reshape(SIDES)
+    block = spatial_blocks(PLACES.points).reshape(SIDES)
     assert np.mean(block == block[:, :, ::-1]) > 0.6
 
 
@@ -200,7 +199,7 @@ def test_independent_parcels_get_the_t_test_with_its_allowance():
     random = np.random.default_rng(0)
     values, genes = stats.zscore(random.standard_normal(60)), random.standard_normal((60, 50))
     r = stats.pearsonr(values[:, None], genes, axis=0).statistic
-    p = significance.p_by_parcel(values, genes, r, np.eye(60), np.full((60, 1), 60**-0.5), [])
+    p = p_by_region(values, genes, r, np.eye(60), np.full((60, 1), 60**-0.5), [])
     t = np.abs(r) * np.sqrt(58 / (1 - r**2) / (1.35 * (1 + 60 / 700)))
     assert np.median(np.abs(p / (2 * stats.t.sf(t, 58)) - 1)) < 1e-3
     assert (p > 0.999 * 2 * stats.t.sf(t, 58)).all()
@@ -211,7 +210,7 @@ def test_one_extreme_parcel_in_both_is_no_finding():
     assert stats.pearsonr(values, gene).pvalue < 1e-20
     fixed = np.full((60, 1), 60**-0.5)
     shared = np.ones(1), np.eye(60), fixed, []
-    assert significance.p_by_parcel(stats.zscore(values), gene[:, None], *shared) > 0.01
+    assert p_by_region(stats.zscore(values), gene[:, None], *shared) > 0.01
 
 
 def test_one_group_that_is_high_in_both_is_no_finding():
@@ -220,7 +219,7 @@ def test_one_group_that_is_high_in_both_is_no_finding():
     genes, fixed = np.transpose(genes), np.full((60, 1), 60**-0.5)
 
     def p(forks):
-        return significance.p_by_parcel(values, genes, np.ones(20), np.eye(60), fixed, forks)
+        return p_by_region(values, genes, np.ones(20), np.eye(60), fixed, forks)
 
     assert p([]).max() < 1e-6
     assert p([expression_tree(genes).contrasts]).min() > 0.05
@@ -261,18 +260,18 @@ def test_a_weak_likeness_is_found_but_only_with_the_sign_of_its_r(model):
 
 def test_a_pattern_of_one_slice_is_tested_there(model):
     maps, in_slice = unit(mirrored(fields(40, 2, 0))), CELLS[:, :1] == 5
-    patterns = np.column_stack(
-        [maps[:, 0] / maps[:, 0].std() + fields(1, 0.5, 1)[:, 0] / 2, mirrored(fields(50, 2, 2))]
-    )
+    noisy_copies = maps / maps.std(axis=0) + fields(40, 0.5, 1) / 2
+    patterns = np.column_stack([noisy_copies, mirrored(fields(50, 2, 2))])
     columns = standardize(np.where(in_slice, patterns, np.nan).astype(np.float32), BASIS)
     r = stats.pearsonr(maps[in_slice[:, 0], :, None], patterns[in_slice[:, 0], None], axis=0).statistic
     pooled = model.patching.pool(columns.values, columns.gaps)
     p, chance = np.stack(
         [fit.test_where_measured(pooled, row) for fit, row in zip(model.fit(maps), r, strict=True)], 1
     )
-    assert p[0, 0] < 0.01
-    assert np.mean(p[1:] < 0.05) < 0.06
-    assert 0.02 < np.mean(np.abs(r) > chance) < 0.08
+    # A slice has only 32 patches, so not every copy can be found.
+    assert np.mean(p.diagonal() < 0.05) >= 0.25
+    assert np.mean(p[:, 40:] < 0.05) < 0.06
+    assert 0.02 < np.mean((np.abs(r) > chance)[:, 40:]) < 0.08
 
 
 def test_chance_is_what_one_random_map_in_twenty_passes(model):

@@ -5,14 +5,14 @@ import pytest
 
 import brainscale
 from benchmarks.association import parcels
-from benchmarks.association.calibration import (
+from benchmarks.association.borders import (
     allen_regions,
     anatomical_groups,
     by_group,
-    rates,
+    with_some_borders,
     with_unrelated_regions,
-    without_regions,
 )
+from benchmarks.association.calibration import planted, rates, without_regions
 from benchmarks.association.random_maps import FIELDS, RandomMaps
 
 
@@ -41,7 +41,6 @@ def test_under_one_test_in_twenty_passes_against_random_maps(name, request):
     fields = {name: values for kind in kinds for name, values in maker.draw(kind, 3).items()}
     for maps in (fields, maker.draw("by region", 64)):
         result = brainscale.associate(atlas, maps, model_size=0)
-        assert "without regions" not in result["null"].values
         p = result["gene_p"].values
         p = p[np.isfinite(p)]
         assert 0.002 < np.mean(p < 0.05) < 0.07
@@ -79,6 +78,30 @@ def test_layers_seldom_give_a_finding_where_the_regions_ignore_them(spots, few_a
     maps = RandomMaps(spots).draw("by region, blurred", 16)
     atlas = with_unrelated_regions(spots, few_and_small)
     assert_calibrated(brainscale.associate(atlas, maps, model_size=0))
+
+
+def test_layers_seldom_give_a_finding_where_the_regions_have_only_some_of_their_borders(cortex):
+    """Unless the genes' own domains count as regions, most such maps have one."""
+    maps = RandomMaps(cortex).draw("by region, blurred", 16)
+    assert_calibrated(brainscale.associate(with_some_borders(cortex), maps, model_size=0))
+
+
+def test_a_sparse_gene_under_smooth_noise_is_found_in_spots(spots):
+    """Its detail is finer than a patch, so only the test of plain r can find it."""
+    maps = planted(spots, 0.3, "smooth, 2", 8)
+    q = brainscale.associate(spots, maps, zeros="measured", model_size=0)["gene_q"]
+    assert np.mean([q.sel(map=gene, gene=gene) < 0.05 for gene in maps]) > 0.7
+
+
+def test_the_order_of_the_spots_and_of_the_genes_hardly_changes_p(spots):
+    random, values = np.random.default_rng(0), planted(spots, 0.5, "smooth, 2", 50)
+    rows, columns = (random.permutation(spots.sizes[name]) for name in ("voxel", "gene"))
+    shuffled = spots.isel(voxel=rows, gene=columns), {name: one[rows] for name, one in values.items()}
+    before, after = (
+        brainscale.associate(*given, zeros="measured", model_size=0)["gene_p"].sortby("gene")
+        for given in ((spots, values), shuffled)
+    )
+    np.testing.assert_allclose(np.log(after), np.log(before), rtol=0.05, atol=0.05)
 
 
 def test_human_lobes_and_classes_seldom_give_a_finding_or_a_model(real_data):

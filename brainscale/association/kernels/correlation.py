@@ -73,6 +73,19 @@ def standardize(values: np.ndarray, basis: np.ndarray) -> UnitColumns:
     return UnitColumns(values, is_flat, gaps)
 
 
+def block_products(columns: np.ndarray, maps: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """`(2, column, map)`: `columns.T @ maps`, and the root of the sum of squares of its parts by block.
+
+    `blocks` has each place's block.
+    """
+    total, squares = np.zeros((2, columns.shape[1], maps.shape[1]))
+    for rows in np.split(np.argsort(blocks, kind="stable"), np.cumsum(np.bincount(blocks))[:-1]):
+        part = columns[rows].T @ maps[rows]
+        total += part
+        squares += part**2
+    return np.array([total, np.sqrt(squares)])
+
+
 def gap_factors(columns: UnitColumns, maps: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """`(column, map)`: what turns a product with a standardized map into r; NaN where either is flat."""
     spread = np.tile(maps.any(axis=0).astype(float), (len(columns.is_flat), 1))

@@ -107,8 +107,7 @@ def _by_region(
         shares = (pooling @ summing(regions).T).toarray()
         yield shares @ shares.T
         # The parts of one structure, such as the thalamus, are alike beyond what their nearness explains.
-        is_annotation = regions is places.parcellations[-1]
-        ancestors = places.ancestors if is_annotation else ()
+        ancestors = places.ancestors if regions is places.parcellations[-1] else ()
         for structures in ancestors:
             yield _shared_values(pooling, structures)
         if are_parcels:
@@ -124,8 +123,7 @@ def _by_region(
                 yield blurred @ _common_ancestors(regions, ancestors) @ blurred.T
         counts = shares * sizes[:, None]
         region_means = (counts / counts.sum(axis=0)).T
-        if is_annotation:
-            yield from _along_expression_tree([shares, *blurs], region_means, expression)
+        yield from _along_expression_tree([shares, *blurs], region_means, expression)
         # Smooth, symmetric fields that were averaged by region.
         for field in lattice.symmetric[1:4]:
             yield shares @ (region_means @ (field * same_section) @ region_means.T) @ shares.T

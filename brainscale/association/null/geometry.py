@@ -8,11 +8,6 @@ import scipy  # Loads scipy.spatial on first use.
 
 # As many as a voxel has faces, or a Visium spot has neighbours.
 _NEIGHBOURS = 6
-# A few labels, such as a lesion and the rest, name no anatomy. Four layers of cortex were the fewest tried.
-_FEWEST_REGIONS = 4
-# Nor do more, if over this share of the tissue lies in one of them or is left unlabelled. A real annotation
-# of the hypothalamus has 65% in one, and a made-up one with about 90% gave false findings.
-_MOST_IN_ONE_REGION = 0.75
 
 
 @dataclass(frozen=True)
@@ -41,16 +36,6 @@ class Arrangement:
 
     def with_parcels(self, labels: np.ndarray) -> "Arrangement":
         return replace(self, parcellations=(labels, *self.parcellations))
-
-    @cached_property
-    def whole_parcellations(self) -> list[np.ndarray]:
-        """Those that divide most of the tissue. The others miss many borders, even if theirs are true."""
-        return [
-            labels
-            for labels in self.parcellations
-            if labels.max() + 1 >= _FEWEST_REGIONS
-            and np.bincount(labels).max() <= _MOST_IN_ONE_REGION * len(labels)
-        ]
 
     @cached_property
     def length(self) -> float:

@@ -5,22 +5,31 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import linalg, sparse
 
 from brainscale.association.kernels.correlation import summing
-from brainscale.association.null.borders import genes_step_at_borders
+from brainscale.association.null.by_place import (
+    DETAIL_WEIGHT,
+    p_of_detail,
+    p_of_plain_r,
+    p_of_shape,
+    variance_of_detail,
+    whitening,
+)
+from brainscale.association.null.by_region import p_by_region
 from brainscale.association.null.components import variance_components
+from brainscale.association.null.domains import Tiling, find_domains
 from brainscale.association.null.expression_tree import ExpressionTree, expression_tree
 from brainscale.association.null.geometry import Arrangement, twins
-from brainscale.association.null.parcels import BY_PLACE, BY_REGION, SHAPE, WITHOUT_REGIONS, Resolution
-from brainscale.association.null.patches import averaging, flip_blocks, make_patches, slopes_within
-from brainscale.association.null.reml import fit_covariances, floor_weights
-from brainscale.association.null.significance import design_effect, p_by_parcel, p_by_sign_flips
+from brainscale.association.null.parcels import BY_PLACE, BY_REGION, SHAPE, Resolution
+from brainscale.association.null.patches import averaging, make_patches, slopes_within
+from brainscale.association.null.reml import fit_covariances
 
 FEWEST_CONTRASTS = 3
 """A map with fewer independent values, beyond its mean and the covariates, is not tested."""
 # The standard normal's 97.5th percentile.
 _ONE_IN_TWENTY = 1.96
+_LEAST_P = 1e-300
 # A covariate with under this share of its variance between patches is no effect of theirs.
 _LEAST_BETWEEN = 1e-6
 
@@ -39,11 +48,11 @@ class Pooled(NamedTuple):
 class Patching:
     """The patches for maps of one resolution, into which the maps and the genes are pooled."""
 
-    def __init__(self, places: Arrangement, resolution: Resolution, basis: np.ndarray) -> None:
+    def __init__(
+        self, places: Arrangement, resolution: Resolution, basis: np.ndarray, gene_count: int
+    ) -> None:
         """`basis` is `(place, effect)`: orthonormal columns that span the mean and the covariates."""
         self.kind, parcels = resolution
-        self.annotations = places.whole_parcellations
-        """What may mark the tissue's borders. A blurred map's own plateaus place them too roughly."""
         if parcels is not None and self.kind == BY_REGION:
             self.patches = parcels
         else:
@@ -52,6 +61,8 @@ class Patching:
         # The borders of a label are what is asked about, so they must not be taken for chance.
         self.places = replace(places, parcellations=()) if self.kind == SHAPE else places
         self.sizes, self._pooling = np.bincount(self.patches), averaging(self.patches)
+        # Other kinds of map step only at borders that are known, so they need no domains.
+        self.tiling = Tiling(places, gene_count) if self.kind == BY_PLACE else None
         effects = np.column_stack(
             [np.full(len(self.sizes), len(basis) ** -0.5), self._pooling @ basis[:, 1:]]
         )
@@ -87,32 +98,49 @@ class FittedMap:
     kind: str
     sizes: np.ndarray
     fixed: np.ndarray
-    blocks: np.ndarray
     forks: list[np.ndarray]
     """For a map by region, the `(fork, patch)` contrasts of each tree of expression."""
-    floor: np.ndarray
-    """The part of `covariance` that is the same for every map."""
     values: np.ndarray
     """With a variance of 1."""
     covariance: np.ndarray
-    anatomical_share: float
-    """The share of its fitted weight that goes by regions or their groups."""
+    steps: np.ndarray
+    """The variance that the map's steps between domains have within each patch."""
+    between_domains: np.ndarray
+    """For each gene, the part of its correlation with the map that the domains' means make."""
     scale: float
     """What brings `values` back to the scale of the map as a unit column."""
     within: float
     """The part of that column's sum of squares that lies within patches."""
+    coverage: float = 1
+    """The share of the map's patches that these are."""
+
+    def p_of_genes(self, genes: Pooled, r: np.ndarray, block_error: np.ndarray) -> np.ndarray:
+        """As `p`. But single genes are noisy, so pooling loses much of them, and plain r is tested too.
+
+        `block_error` is the cluster-robust standard error of r.
+        """
+        if self.kind != BY_PLACE:
+            return self.p(genes, r)
+        length, standard_error = self._spread_of_plain_r(genes)
+        by_r = p_of_plain_r(r, length * standard_error, block_error, self.between_domains)
+        # A gene has two chances, so they are combined by a weighted Bonferroni correction.
+        p = np.minimum(self.p(genes, r) / DETAIL_WEIGHT, by_r / (1 - DETAIL_WEIGHT))
+        return np.clip(p, _LEAST_P, 1)
 
     def p(self, patterns: Pooled, r: np.ndarray) -> np.ndarray:
         """Each pattern's two-sided p; NaN where its correlation `r` with the map is."""
-        shared = self.values, patterns.means, r, self.covariance, self.fixed
         if self.kind == BY_REGION:
-            p = p_by_parcel(*shared, self.forks)
+            p = p_by_region(self.values, patterns.means, r, self.covariance, self.fixed, self.forks)
         else:
-            blocks = None if self.kind == SHAPE else self.blocks
-            p = p_by_sign_flips(*shared, self.floor, blocks, self.anatomical_share)
-            if self.kind == WITHOUT_REGIONS:
-                p = np.maximum(p, self._p_of_plain_r(patterns, r))
-        return np.where(np.isnan(r), np.nan, np.maximum(p, 1e-300))
+            whiten = whitening(self.covariance, self.fixed)
+            values, means = whiten @ self.values.astype(np.float32), whiten @ patterns.means
+            if self.kind == SHAPE:
+                p = p_of_shape(values, means, r)
+            else:
+                p = p_of_detail(
+                    values, means, r, variance_of_detail(values, whiten, self.steps, self.coverage)
+                )
+        return np.where(np.isnan(r), np.nan, np.maximum(p, _LEAST_P))
 
     def test_where_measured(self, patterns: Pooled, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`p` and `chance` for patterns that cover only some patches, as the networks of one slice do.
@@ -129,11 +157,11 @@ class FittedMap:
                 self,
                 sizes=counts[rows],
                 fixed=linalg.orth(self.fixed[rows], rcond=1e-5),
-                blocks=self.blocks[rows],
                 forks=[contrasts[:, rows] for contrasts in self.forks],
-                floor=self.floor[np.ix_(rows, rows)],
                 values=self.values[rows],
                 covariance=self.covariance[np.ix_(rows, rows)],
+                steps=self.steps[rows],
+                coverage=len(rows) / len(self.sizes),
                 within=self.within * counts.sum() / self.sizes.sum(),
             )
             some = Pooled(patterns.means[np.ix_(rows, columns)], patterns.within[columns], counts[rows, None])
@@ -144,17 +172,6 @@ class FittedMap:
         """The size of plain correlation that maps of this covariance pass one time in twenty."""
         length, standard_error = self._spread_of_plain_r(patterns)
         return length * np.tanh(_ONE_IN_TWENTY * standard_error)
-
-    def _p_of_plain_r(self, patterns: Pooled, r: np.ndarray) -> np.ndarray:
-        """A test that gives no weight to detail.
-
-        Map and gene may both step at one anatomical border. If no region marks it, each stretch of that
-        border passes for fresh agreement in detail, though the whole is one observation.
-        """
-        length, standard_error = self._spread_of_plain_r(patterns)
-        fisher = np.arctanh(np.minimum(np.abs(r) / np.maximum(length, 1e-30), 1 - 1e-7))
-        standard_error = np.maximum(standard_error * design_effect(len(self.sizes)) ** 0.5, 1e-30)
-        return 2 * special.ndtr(-fisher / standard_error)
 
     def _spread_of_plain_r(self, patterns: Pooled) -> tuple[np.ndarray, np.ndarray]:
         """Each pattern's length, and the standard error of Fisher's transformation of its correlation.
@@ -204,28 +221,23 @@ class FittedMap:
 class CovarianceModel:
     """The variance components of a patching, which take a second or so to work out."""
 
-    def __init__(self, patching: Patching, expression: np.ndarray) -> None:
-        """`expression` has the genes' `(patch, gene)` means, which show what patches are alike."""
-        self.patching = patching
-        self.blocks = flip_blocks(patching.patches, patching.places)
+    def __init__(self, patching: Patching, expression: np.ndarray, by_tile: np.ndarray) -> None:
+        """`expression` and `by_tile` have the genes' means by patch and by tile, which show what is alike.
+
+        A gene that cannot be used is 0 in both. `by_tile` has no rows where there are no tiles.
+        """
+        self.patching, places = patching, patching.places
+        self.domains = np.zeros(len(patching.patches), np.int32)
+        self._domain_sums = np.zeros((1, expression.shape[1]), np.float32)
+        if tiling := patching.tiling:
+            of_tile = find_domains(tiling, by_tile, expression, patching.sizes)
+            self.domains = of_tile[tiling.tiles]
+            self._domain_sums = summing(of_tile, tiling.sizes) @ by_tile
+            places = places.with_parcels(self.domains)
         trees, are_parcels = _trees(patching, expression), patching.kind == BY_REGION
         self.forks = [tree.contrasts.astype(np.float32) for tree in trees if are_parcels]
         self.components, self._is_anatomical = variance_components(
-            patching.patches, patching.places, are_parcels, expression, trees
-        )
-        self.floor = np.tensordot(floor_weights(len(self.components)), self.components, 1)
-        self.kind = patching.kind
-        if self.kind == BY_PLACE and not self._knows_borders(expression):
-            self.kind = WITHOUT_REGIONS
-
-    def _knows_borders(self, expression: np.ndarray) -> bool:
-        """Whether the atlas's regions, or the parcels given, mark where the tissue changes."""
-        patching = self.patching
-        pooling = averaging(patching.patches)
-        shares = [(pooling @ summing(labels).T).toarray() for labels in patching.annotations]
-        spatial = self.components[: np.count_nonzero(~self._is_anatomical)]
-        return bool(shares) and genes_step_at_borders(
-            shares, expression, patching.sizes, spatial, patching.fixed
+            patching.patches, places, are_parcels, expression, trees
         )
 
     def fit(self, unit_maps: np.ndarray) -> list[FittedMap]:
@@ -234,13 +246,17 @@ class CovarianceModel:
         values = pooled.means.T - pooled.means.T @ fixed @ fixed.T
         scales = np.maximum(np.sqrt(np.sum(values**2, axis=1) / self.patching.contrasts), 1e-30)
         values /= scales[:, None]
+        common = self.patching.kind, self.patching.sizes, fixed, self.forks
         covariances, weights = fit_covariances(values, self.components, fixed)
-        shares = weights @ self._is_anatomical / np.maximum(weights.sum(axis=1), 1e-30)
-        parts = zip(values, covariances, shares, scales, pooled.within, strict=True)
-        return [
-            FittedMap(self.kind, self.patching.sizes, fixed, self.blocks, self.forks, self.floor, *part)
-            for part in parts
-        ]
+        by_domain = averaging(self.domains) @ unit_maps
+        # The share of each patch that each domain has.
+        mixing = averaging(self.patching.patches) @ summing(self.domains).T
+        # A smooth map differs between domains too, so that counts only as far as the fit goes by anatomy.
+        anatomical_share = weights @ self._is_anatomical / np.maximum(weights.sum(axis=1), 1e-30)
+        steps = anatomical_share * (mixing @ by_domain**2 - (mixing @ by_domain) ** 2) / scales**2
+        between_domains = by_domain.T @ self._domain_sums
+        parts = zip(values, covariances, steps.T, between_domains, scales, pooled.within, strict=True)
+        return [FittedMap(*common, *part) for part in parts]
 
     def __sizeof__(self) -> int:
         return self.components.nbytes

@@ -13,8 +13,6 @@ from brainscale.association.null.geometry import Arrangement, from_zero
 from brainscale.association.null.patches import MOST_PATCHES
 
 BY_PLACE, BY_REGION, SHAPE = "by place", "by region", "shape"
-WITHOUT_REGIONS = "without regions"
-"""The more cautious null that a map by place gets where no regions mark the tissue's borders."""
 # Values are one level if they lie within this many standard deviations of the map. It is well above
 # rounding errors, so that a trace of noise changes nothing.
 _TOLERANCE = 1e-3

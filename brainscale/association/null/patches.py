@@ -17,7 +17,7 @@ from brainscale.association.null.geometry import Arrangement, from_zero
 PATCHES = 500
 MOST_PATCHES = 1000
 _PATCHES_PER_REGION = 1.25
-# Signs are flipped in 2⁷ blocks: enough for a very small p, and each still holds several patches.
+# There are 2⁷ blocks: enough for a very small p, and each is still wider than most detail.
 _HALVINGS = 7
 # A patch's slope is fitted to so many of the nearest patches: about those that touch it.
 _SLOPE_PATCHES = 10
@@ -55,10 +55,9 @@ def averaging(labels: np.ndarray) -> sparse.csr_array:
     return summing(labels, (1 / np.bincount(labels)[labels]).astype(np.float32))
 
 
-def flip_blocks(patches: np.ndarray, places: Arrangement) -> np.ndarray:
-    """Each patch's block. A block takes in its mirror image, and the same spot of every section."""
-    folded = np.column_stack([places.points[:, :2], np.abs(places.points[:, 2])])
-    centres = averaging(patches) @ folded
+def spatial_blocks(points: np.ndarray) -> np.ndarray:
+    """Each point's block. A block takes in its mirror image, and the same spot of every section."""
+    centres = np.column_stack([points[:, :2], np.abs(points[:, 2])])
     blocks = [np.arange(len(centres))]
     for _ in range(_HALVINGS):
         ordered = [rows[np.argsort(centres[rows, centres[rows].var(axis=0).argmax()])] for rows in blocks]

@@ -29,7 +29,8 @@ def fit_covariances(
     """
     count, size = components.shape[:2]
     flat, rows = components.reshape(count, -1), components.reshape(-1, size)
-    weights, floor = np.full((len(values), count), 1 / count), floor_weights(count)
+    weights, floor = np.full((len(values), count), 1 / count), np.full(count, COMPONENT_FLOOR)
+    floor[0] += NOISE_FLOOR
 
     def covariances() -> np.ndarray:
         return ((weights + floor).astype(np.float32) @ flat).reshape(-1, size, size)
@@ -47,27 +48,6 @@ def fit_covariances(
         observed = np.einsum("kpm,mp->mk", (rows @ solved.T).reshape(count, size, -1), solved)
         weights *= np.maximum(observed, 0) / np.maximum(expected, 1e-9)
     return covariances(), weights
-
-
-def fit_common_covariance(values: np.ndarray, components: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-    """One covariance for all the rows of `values`, by the same steps. It costs as much as one map's."""
-    count, size = components.shape[:2]
-    flat, weights, floor = components.reshape(count, -1), np.full(count, 1 / count), floor_weights(count)
-    for _ in range(STEPS):
-        covariance = ((weights + floor).astype(np.float32) @ flat).reshape(size, size)
-        triangle = linalg.lapack.dpotri(restricted_cholesky(covariance, fixed), lower=True)[0]
-        inverse = (triangle + np.tril(triangle, -1).T).astype(np.float32)
-        solved = values.astype(np.float32) @ inverse
-        observed = flat @ (solved.T @ solved).ravel() / len(values)
-        weights *= np.maximum(observed, 0) / np.maximum(flat @ inverse.ravel(), 1e-9)
-    return np.tensordot(weights + floor, components, 1)
-
-
-def floor_weights(count: int) -> np.ndarray:
-    """What is added to the fitted weight of each component."""
-    floor = np.full(count, COMPONENT_FLOOR, np.float32)
-    floor[0] += NOISE_FLOOR
-    return floor
 
 
 def restricted_cholesky(covariance: np.ndarray, fixed: np.ndarray) -> np.ndarray:

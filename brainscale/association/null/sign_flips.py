@@ -12,6 +12,16 @@ JITTER = 0.02
 _NEWTON_STEPS = 30
 
 
+def at_least_sign_flip_p(p: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The larger of each `p` and that of flipping its row of `(test, term)`."""
+    # The normal tail of the sum bounds that of the flips, and saves working out most of the latter.
+    z = np.abs(terms.sum(axis=1, dtype=float)) / np.maximum(np.linalg.norm(terms, axis=1), 1e-30)
+    bound = 2 * special.ndtr(-z)
+    in_doubt = bound > p
+    bound[in_doubt] = np.minimum(bound[in_doubt], sign_flip_p(terms[in_doubt]))
+    return np.maximum(p, bound)
+
+
 def sign_flip_p(terms: np.ndarray) -> np.ndarray:
     """For each row of `(test, term)`: how often random signs give a sum at least as far from zero."""
     length = np.linalg.norm(terms, axis=1)

@@ -3,8 +3,10 @@
 import xarray as xr
 
 from brainscale.association.models import CHANCE_TAIL, SURROGATES
-from brainscale.association.null.parcels import BY_REGION, WITHOUT_REGIONS
-from brainscale.association.null.significance import DOUBLING_COUNT, FIT_ALLOWANCE
+from brainscale.association.null.by_place import DETAIL_WEIGHT, MOST_DESIGN_EFFECT
+from brainscale.association.null.by_region import DOUBLING_COUNT, FIT_ALLOWANCE
+from brainscale.association.null.domains import DOMAINS, PRINCIPAL_COMPONENTS
+from brainscale.association.null.parcels import BY_PLACE, BY_REGION, SHAPE
 from brainscale.association.report.wording import NOUNS, tested_kinds
 from brainscale.association.variables import EARLIER_NULL, NO_NULL
 from brainscale.report.chapter import data_sentence, joined, span
@@ -84,28 +86,32 @@ def _fitted_null(nulls: set[str]) -> list[str]:
         "for noise, smooth and mirror-symmetric fields, and values by region, by any larger structures, "
         "and along a Ward tree of the atlas's expression."
     ]
-    design_effect = f"{FIT_ALLOWANCE} × (1 + n/{DOUBLING_COUNT})"
-    if nulls - {BY_REGION}:
+    if BY_PLACE in nulls:
         sentences.append(
-            "Map and gene were pooled in patches and whitened by that covariance, and their product was "
-            "tested by flipping its signs in 128 spatial blocks (patch by patch, for a label's outline), "
-            f"with a saddlepoint approximation. A z test, with the fitted variance raised {FIT_ALLOWANCE} "
-            "times, and up to twice that for a map that went by anatomy, was used if it gave a larger p."
+            f"Up to {DOMAINS} k-means clusters of the genes' first {PRINCIPAL_COMPONENTS} principal "
+            "components counted as regions too. Map and gene were pooled in patches and whitened by that "
+            "covariance. Their product was given a z test, with its variance raised up to "
+            f"{MOST_DESIGN_EFFECT} times for a map that stepped between the clusters, or a sign-flip test "
+            "over the patches if that gave a larger p. A single gene's plain correlation was also given a z "
+            "test. Its variance was from that covariance (Clifford et al., 1989), or from 128 spatial blocks "
+            "if that was larger, plus the square of its part between the clusters. The gene's two p values "
+            f"were combined by Bonferroni's method, with weights of {DETAIL_WEIGHT:g} and "
+            f"{1 - DETAIL_WEIGHT:g}."
         )
-    if WITHOUT_REGIONS in nulls:
+    if SHAPE in nulls:
         sentences.append(
-            "Where regions hardly divided the tissue, or explained the genes little better than smooth "
-            "fields did, the plain correlation also had to pass a test under that covariance (Clifford et "
-            f"al., 1989), with its variance multiplied by {design_effect} for n patches."
+            "A label's outline and each gene were pooled in patches and whitened by that covariance, and "
+            "their product was tested by flipping its signs patch by patch, or by a z test if that gave a "
+            "larger p."
         )
     if BY_REGION in nulls:
         sentences.append(
             "Where a map had one value in each region, each region counted once: map and gene were partly "
-            f"whitened, and their product was given a t test with its variance multiplied by "
-            f"{design_effect} for n regions, or sign-flip tests over the regions and over the forks of "
-            "that tree if those gave a larger p."
+            "whitened, and their product was given a t test with its variance multiplied by "
+            f"{FIT_ALLOWANCE} × (1 + n/{DOUBLING_COUNT}) for n regions, or sign-flip tests over the regions "
+            "and over the forks of that tree if those gave a larger p."
         )
-    return [*sentences, "Tests were two-sided, and p was 1 unless that product had the correlation's sign."]
+    return [*sentences, "Tests were two-sided, and a product counted only if it had the correlation's sign."]
 
 
 def _earlier_null() -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from brainscale.association.null.parcels import BY_REGION, SHAPE, WITHOUT_REGIONS
+from brainscale.association.null.parcels import BY_REGION, SHAPE
 from brainscale.association.ranking import ranking, set_rankings
 from brainscale.association.report.tables import Tested
 from brainscale.association.variables import EARLIER_NULL, NO_NULL, SIGNIFICANT
@@ -93,12 +93,10 @@ def null_sentence(result: xr.Dataset, index: int) -> str:
         )
     elif null == SHAPE:
         chance = "It marks one part of the tissue, so chance is an unrelated shape that is as smooth."
-    elif null == WITHOUT_REGIONS:
-        chance = "Chance is an unrelated map that is as smooth and as symmetric, and may follow the anatomy."
     elif result.attrs["null_model"] == EARLIER_NULL:
         chance = f"Chance is an unrelated map of the kind that it was taken for: {null}."
     else:
-        chance = "Chance is an unrelated map that is as smooth, as symmetric and as bound to regions."
+        chance = "Chance is an unrelated map that is as smooth, as symmetric and as bound to anatomy."
     places = counted(result["map_places"].values[index], place_noun(result.attrs))
     origin = result["map_origin"].values[index]
     return f"Given as {origin}, and used at {places}. {chance}"
@@ -121,13 +119,6 @@ def notes(result: xr.Dataset) -> list[str]:
             "parcellated maps, and which did not compare gene sets with other genes. Run it again."
         )
     maps, problems = result["map"].values, result["problem"].values
-    if len(cautious := maps[result["null"].values == WITHOUT_REGIONS]):
-        found.append(
-            f"p is cautious for {listing(cautious, 5)}, since the tissue analysed has few regions, or the "
-            "genes do not change at their borders. Any border that map and gene share may then be just "
-            "anatomy. An --annotation or --label-column with the tissue's own borders, such as its layers, "
-            "lets weaker likenesses be found."
-        )
     found += [f"No p for {listing(maps[problems == p], 5)}: {p}." for p in dict.fromkeys(problems) if p]
     for code, reason in list(enumerate(result.attrs["gene_statuses"]))[1:]:
         is_out = result["gene_status"].values == code
