@@ -107,8 +107,8 @@ def place_classes(
         used = values.remove_unused_categories()
         if not 2 <= len(used.categories) <= max(2, len(tissue) // 2):
             raise BrainscaleError(
-                f"A shared panel tells groups of places apart, and '{column}' makes {len(used.categories):,} "
-                f"of the {len(tissue):,} labelled places. It needs at least two, of several places each."
+                "A shared panel tells groups of places apart. It needs at least two, of several places each, "
+                f"but among the {len(tissue):,} labelled places '{column}' has {len(used.categories):,}."
             )
         labels.append(np.where(used.codes < 0, -1, used.codes.astype(np.int32) + len(classes)))
         classes += [(index, name) for name in used.categories]

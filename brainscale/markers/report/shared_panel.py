@@ -184,6 +184,11 @@ def shared_findings(result: xr.Dataset) -> list[str]:
                 f"genes reach {score_text(expressed)}, random ones {score_text(random)}, and chance is "
                 f"{score_text(chance)}."
             )
+            if expressed > high:
+                findings.append(
+                    "So the most expressed genes do better than this panel. Try a larger one, or a larger "
+                    "budget of counts, before you order it."
+                )
     if result["shared_beats_chance"].values.any():
         size = result["shared_recommended"].item()
         enough = f"Its first {size} come within {CLOSE_ENOUGH} of the best accuracy, and are recommended"

@@ -49,6 +49,13 @@ def test_the_planted_genes_come_first_and_beat_the_baselines(panel):
     np.testing.assert_allclose(confusion.query("region == called").share, recall.recall)
 
 
+def test_it_says_when_the_most_expressed_genes_beat_the_panel_in_every_fold():
+    result = panel_of(atlas_of(*bands(fold=1.6), "xyz"))
+    assert "most expressed genes do better" not in " ".join(shared_findings(result))
+    result.shared_accuracy[0, 1, -1] = result.shared_fold_accuracy.max() + 0.01
+    assert "most expressed genes do better" in " ".join(shared_findings(result))
+
+
 def test_a_folds_accuracy_is_what_label_gets_from_the_other_animals(monkeypatch):
     monkeypatch.setattr("brainscale.markers.panel.cross_validation.DRIFTS", (0.01,))
     counts, labels = bands(fold=1.6)
