@@ -1,6 +1,6 @@
 """Domains beside BANKSY's, and cell types beside Leiden's, on real data with its authors' labels.
 
-python -m benchmarks.networks.domains agreement pieces types speed [--peers PYTHON]
+python -m benchmarks.networks.domains agreement pieces unlike types speed [--peers PYTHON]
 
 PYTHON is the interpreter of an environment that has pybanksy, which brings Scanpy and igraph. Without it,
 only brainscale's figures are given. The peers' labels are kept in the cache, so each is computed once.
@@ -44,6 +44,18 @@ PIECES = {
 }
 # Each is also cut into so many windows along either axis. These chose nothing in the method.
 WINDOWS = {"dlpfc_visium": 3, "mpfc_starmap": 2, "v1_starmap_1k": 2, "hypothalamus_merfish": 3}
+# Two sections to fit together, each with the regions that it is cut to. Some have no region in common.
+UNLIKE = [
+    ("mpfc_starmap", {"BZ14": "L1 L2/3 L5", "BZ9": "L5 L6"}),
+    ("mpfc_starmap", {"BZ5": "L1 L2/3 L5", "BZ9": "L6"}),
+    ("mpfc_starmap", {"BZ5": "L1 L2/3", "BZ9": "L5 L6"}),
+    ("mpfc_starmap", {"BZ14": "L2/3 L5", "BZ9": "L6"}),
+    ("dlpfc_visium", {"151673": "L1 L2 L3 L4 L5", "151675": "L5 L6 WM"}),
+    ("dlpfc_visium", {"151673": "L1 L2 L3 L4 L5 L6", "151675": "WM"}),
+    ("dlpfc_visium", {"151673": "L1 L2 L3", "151675": "L5 L6 WM"}),
+    ("dlpfc_visium", {"151674": "L5 L6", "151676": "L1 L2 L3"}),
+    ("dlpfc_visium", {"151673": "L3", "151675": "L5"}),
+]
 
 
 def source(name: str) -> Path:
@@ -199,6 +211,24 @@ def replicated_folds(piece: anndata.AnnData, count: int, is_control: bool) -> np
     return np.array(folds)
 
 
+def unlike() -> None:
+    """Fit two sections together that hold different layers. They should share domains only as they do layers.
+
+    What two sections share is the sum, over the labels, of the lesser of each label's two shares.
+    """
+    rows = []
+    for name, cuts in sized(UNLIKE, UNLIKE[:1]):
+        data = anndata.read_h5ad(source(name))
+        both = anndata.concat([piece_of(data, section, regions) for section, regions in cuts.items()])
+        found = brainscale.to_anndata(brainscale.find_networks(brainscale.read_atlas(both))).obs["domain"]
+        shared = {
+            kind: pd.crosstab(both.obs["section"], labels, normalize="index").min().sum()
+            for kind, labels in {"Layers shared": both.obs["region"], "Domains shared": found}.items()
+        }
+        rows.append({"Data": name, "Sections": " | ".join(cuts.values())} | shared)
+    print(pd.DataFrame(rows).round(2).to_string(index=False))
+
+
 def types(python: str | None) -> None:
     rows = {}
     for name in sized(WITH_TYPES, ["mpfc_starmap"]):
@@ -262,7 +292,7 @@ def speed(python: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["agreement", "pieces", "types", "speed"])
+    parser.add_argument("parts", nargs="+", choices=["agreement", "pieces", "unlike", "types", "speed"])
     parser.add_argument("--peers", help="The Python of an environment with pybanksy.")
     parser.add_argument("--seeds", type=int, default=sized(3, 1), help="How many seeds to try for agreement.")
     asked = parser.parse_args()
@@ -270,6 +300,8 @@ def main() -> None:
         agreement(asked.peers, asked.seeds)
     if "pieces" in asked.parts:
         pieces()
+    if "unlike" in asked.parts:
+        unlike()
     if "types" in asked.parts:
         types(asked.peers)
     if "speed" in asked.parts:
