@@ -364,7 +364,6 @@ def crowded():
         *((stack, 0.9, {"strays": strays, "apart_nm": nm}) for nm in (340, 0) for strays in STRAYS),
         ((20, 160, 160), 0.9, {"strays": (0.5, 0.5)} | confocal),
         *((flat, density, {"strays": strays}) for density, strays in ((0.5, (1, 0.5)), (1, (1, 1)))),
-        # No constant was chosen on the rest.
         (stack, 0.5, {"strays": (2, 1), "cleft_nm": 200, "apart_nm": 340}),
         (stack, 1.4, {"strays": (1.5, 0.7), "cleft_nm": 60, "apart_nm": 340, "voxel_nm": (100, 80, 80)}),
         ((16, 160, 160), 0.5, {"strays": (0.8, 0.3)} | confocal | {"voxel_nm": (400, 120, 120)}),
