@@ -13,7 +13,13 @@ DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Err
 def serve(port):
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     BaseWSGIServer.allow_reuse_port = True  # The tests hold the port, so that nothing else takes it.
-    moto, server = DomainDispatcherApplication(lambda _: create_backend_app("s3")), None
+    backend, server = DomainDispatcherApplication(lambda _: create_backend_app("s3")), None
+    one_at_a_time = threading.Lock()
+
+    def moto(environment, respond):
+        # moto fails a listing with status 500 if another request deletes a key meanwhile.
+        with one_at_a_time:
+            return backend(environment, respond)
 
     def read_only(environment, respond):
         if environment["REQUEST_METHOD"] in ("GET", "HEAD"):
