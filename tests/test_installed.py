@@ -23,8 +23,9 @@ sys.addaudithook(watch)
 """
 
 
-def test_the_wheel_runs_the_demo_outside_the_checkout_with_no_network(tmp_path):
+def test_the_wheel_runs_the_demo_outside_the_checkout_with_no_network(tmp_path, monkeypatch):
     """The new environment borrows this one's libraries, so that nothing is downloaded."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It could put the checkout before the wheel.
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     shipped = zipfile.ZipFile(wheel).namelist()
     assert {f"brainscale/pipelines/{file.name}" for file in (ROOT / "pipelines").iterdir()} <= set(shipped)
