@@ -1,6 +1,6 @@
 """How often real genes pass against random maps that go by groups or borders which the atlas does not name.
 
-python -m benchmarks.association.borders [tables volumes cortex cells]
+python -m benchmarks.association.borders [tables volumes cortex cells patterns artefacts]
 """
 
 import sys
@@ -21,6 +21,7 @@ from benchmarks.association.calibration import (
 )
 from benchmarks.association.random_maps import RandomMaps
 from benchmarks.common import AGEA, DATA, sized
+from brainscale.atlas import tissue_places
 
 DIVISIONS = ("Isocortex", "OLF", "HPF", "CTXsp", "STR", "PAL", "TH", "HY", "MB", "P", "MY", "CB")
 LAYERS = ("1", "2/3", "4", "5", "6a", "6b")
@@ -89,9 +90,39 @@ def blurred_regions(atlas, seed: int = 7) -> dict[str, np.ndarray]:
     return {name: values for kind in BLURRED for name, values in maker.draw(kind, count, seed).items()}
 
 
-def report(title: str, atlas, maps) -> None:
-    result = brainscale.associate(atlas, maps, zeros="measured", model_size=0)
-    found = rates(result["gene_p"].values, result["gene_q"].values)
+def noisy_regions(atlas, count: int = MAPS, noise: float = 0.3) -> list[np.ndarray]:
+    """Random maps with a value for each of the atlas's regions, plus white noise."""
+    random, regions = np.random.default_rng(7), atlas["region_id"].values
+    regions = np.unique(regions, return_inverse=True)[1].reshape(regions.shape)
+    return [
+        random.standard_normal(regions.max() + 1)[regions] + noise * random.standard_normal(regions.shape)
+        for _ in range(count)
+    ]
+
+
+def by_slice(atlas, count: int = MAPS) -> list[np.ndarray]:
+    """Noise with a level for each slice, as from serial sections that were stained one by one."""
+    random, shape = np.random.default_rng(7), atlas["region_id"].shape
+    return [random.standard_normal(shape) + random.standard_normal(shape[1]) / 2 for _ in range(count)]
+
+
+def with_rare_labels(atlas, size: int, count: int = MAPS):
+    """The atlas with columns that each mark so many places at random, and the maps of those labels."""
+    random, places, columns = np.random.default_rng(7), tissue_places(atlas), {}
+    for number in range(count):
+        columns[f"label {number}"] = marks = np.zeros(places.shape)
+        marks.flat[random.choice(np.flatnonzero(places), size, replace=False)] = 1
+    return brainscale.with_columns(atlas, columns), [f"{name}=1" for name in columns]
+
+
+def olfactory_bulb():
+    """A section of only 262 spots, whose layers are one or two spots thick."""
+    return brainscale.read_atlas(DATA / "wide" / "olfactory_bulb.h5ad", label_column="layer").compute()
+
+
+def report(title: str, atlas, maps, of: str = "gene", **options) -> None:
+    result = brainscale.associate(atlas, maps, zeros="measured", model_size=0, **options)
+    found = rates(result[f"{of}_p"].values, result[f"{of}_q"].values)
     print("{:76}{:6.1f}{:6.2f}{:6.0f}".format(title, *found), flush=True)
     assert found[0] < sized(12, 50)
 
@@ -161,8 +192,34 @@ def in_cells() -> None:
         )
 
 
+def of_patterns() -> None:
+    """Networks and gene sets average out the genes' noise, so they show a border more clearly."""
+    for name, atlas in (("Bulb", olfactory_bulb()), ("Visium", spots("dlpfc_visium", GENES)))[sized(0, 1) :]:
+        bare, maps = without_regions(atlas), noisy_regions(atlas, 2 * MAPS)
+        report(f"{name} by layer, on no regions: genes", bare, maps)
+        networks = brainscale.find_networks(bare)
+        report(f"{name} by layer, on no regions: networks", bare, maps, "network", networks=networks)
+        if name == "Bulb":
+            sets = DATA / "gene_sets" / "zeisel2015_mouse.gmt"
+            report(f"{name} by layer, on no regions: sets", bare, maps, "set", gene_sets=sets, set_maps=0)
+
+
+def of_artefacts() -> None:
+    allen = volumes()
+    blurred = RandomMaps(allen).draw("by region, blurred, with noise", MAPS, seed=7)
+    for region in ("CTX", "CBX")[: sized(2, 1)]:
+        report(f"Volumes with a level for each slice, in {region}", allen, by_slice(allen), regions=[region])
+        report(f"Volumes by region, blurred across the rim of {region}", allen, blurred, regions=[region])
+    cells = spots("v1_starmap_1k", None)
+    for size in (3, 10, 30, 100)[: sized(4, 1)]:
+        report(f"Labels of {size} random cells, in v1_starmap_1k", *with_rare_labels(cells, size))
+
+
 if __name__ == "__main__":
     parts = {"tables": tables, "volumes": in_volumes, "cortex": in_cortex, "cells": in_cells}
-    print(f"{MAPS} maps in each row. Per cent of p < 0.05, of p < 0.001, and of maps with a finding:")
+    parts |= {"patterns": of_patterns, "artefacts": of_artefacts}
+    print(
+        f"At least {MAPS} maps in each row. Per cent of p < 0.05, of p < 0.001, and of maps with a finding:"
+    )
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -41,7 +41,7 @@ from brainscale.store import LOCATIONS, Checkpoints, Location
 # The leading genes are kept as pictures for at least 12 maps, and for more while they fit in so many values.
 _MAPS_WITH_GENES_DRAWN, _DRAWN_VALUES = 12, 2**22
 # Regions, an ontology, domains and a map's own parcels give at most about this many variance components.
-_MOST_COMPONENTS = 110
+_MOST_COMPONENTS = 120
 
 
 def estimate(atlas: xr.Dataset, options: AssociationOptions, maps: int, has_sets: bool) -> Estimate:

@@ -15,6 +15,8 @@ from brainscale.cluster import compute, shared
 from brainscale.results.kinds import Patterns
 
 _VALUES_PER_BLOCK = 2**23
+FEWEST_GENES_FOR_DEPTH = 10
+"""The sum of fewer genes is no measure of depth: scaling by it would erase what they have in common."""
 
 
 class Content(Protocol):
@@ -69,7 +71,11 @@ def expression(atlas: xr.Dataset, mask: np.ndarray) -> GeneColumns:
         kept = counts.depth > 0
         if not kept.any():
             return GeneColumns(kept, [], True)
-        logs = counts.log_normalized(depth=counts.depth).select(kept)
+        if atlas.sizes["gene"] < FEWEST_GENES_FOR_DEPTH:
+            kept = counts.where
+            logs = counts.log_normalized(target=1, depth=kept.astype(float))
+        else:
+            logs = counts.log_normalized(depth=counts.depth).select(kept)
         blocks = logs.columns(block_width(kept.sum()), counts.summary.missing)
         return GeneColumns(kept, _readable(blocks, logs), True)
     if atlas.attrs["layout"] == "grid" and not atlas["region_id"].values.any():

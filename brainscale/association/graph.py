@@ -23,6 +23,7 @@ from brainscale.association.kernels.correlation import (
     standardize,
 )
 from brainscale.association.models import SURROGATES, fit_models, model_places
+from brainscale.association.null.geometry import from_zero
 from brainscale.association.null.model import (
     FEWEST_CONTRASTS,
     CovarianceModel,
@@ -93,11 +94,11 @@ def batch_task(
             sampled[kind] = [output[1] for output in outputs]
             by_tile[kind] = [output[2] for output in outputs]
 
-    model = dask.delayed(_covariance_model)(maps, correlated["gene"], by_tile["gene"])
+    models = dask.delayed(_covariance_models)(maps, correlated["gene"], by_tile)
     settings, sets = shared(options), shared(members)
     few_maps = np.array_split(np.arange(count), -(-count // MAPS_PER_TASK))
     test = dask.delayed(_test_maps, nout=2)
-    tested = [test(few, maps, model, correlated, sets, rows, settings) for few in few_maps]
+    tested = [test(few, maps, models, correlated, sets, rows, settings) for few in few_maps]
     parts = [[output[0] for output in tested]]
     if options.model_size:
         # Each task holds a copy of the sampled genes, so there are no more tasks than workers.
@@ -132,14 +133,23 @@ def _too_few_values(patching: Patching) -> str:
         beyond = " beyond the covariates" if patching.contrasts < count - 1 else ""
         return f"it is made of only {count} regions or sections, too few to tell chance{beyond}"
     if patching.kind != BY_REGION and patching.contrasts + 1 < _FEWEST_PLACES:
-        return f"it covers only {count} places, too few to tell how smooth it is"
+        return f"it covers only {count} places that lie apart, too few to tell how smooth it is"
     return ""
 
 
-def _covariance_model(maps: UnitMaps, genes: Correlated, by_tile: list[np.ndarray]) -> CovarianceModel | None:
+def _covariance_models(
+    maps: UnitMaps, genes: Correlated, by_tile: dict[str, list[np.ndarray]]
+) -> dict[str, CovarianceModel]:
+    """The model for genes and their sets, and one for networks where those need their own."""
     if not maps.patching:
-        return None
-    return CovarianceModel(maps.patching, genes.pooled.means * (genes.status == _USED), np.hstack(by_tile))
+        return {}
+    given = maps.patching, genes.pooled.means * (genes.status == _USED), np.hstack(by_tile["gene"])
+    models = {"gene": CovarianceModel(*given)}
+    if "network" in by_tile and maps.patching.tiling:
+        # Networks trace borders more exactly than the null's domains do, so where each leads is a region too.
+        leading = np.hstack(by_tile["network"]).argmax(axis=1)[maps.patching.tiling.tiles]
+        models["network"] = CovarianceModel(*given, from_zero(leading))
+    return models
 
 
 def _correlate(
@@ -147,7 +157,7 @@ def _correlate(
 ) -> tuple[Correlated, np.ndarray, np.ndarray]:
     """One block against the maps.
 
-    It also gives its z-scores at the models' places, with NaN for what is unusable, and the genes' means
+    It also gives its z-scores at the models' places, with NaN for what is unusable, and its means
     in the null's tiles, with 0 for that.
     """
     (places, sample), values = rows, content.read()
@@ -171,7 +181,7 @@ def _correlate(
     pooled = Pooled(no_patches, np.zeros(len(status)), no_patches)
     if maps.patching:
         pooled = maps.patching.pool(columns.values, columns.gaps)
-    by_tile = (tiling.pooling @ columns.values) * (status == _USED) if tiling and is_gene else no_patches
+    by_tile = (tiling.pooling @ columns.values) * (status == _USED) if tiling else no_patches
     return Correlated(np.clip(r.T, -1, 1), block_error.T, status, pooled), sampled, by_tile
 
 
@@ -184,7 +194,7 @@ def _joined(parts: Sequence[Correlated]) -> Correlated:
 def _test_maps(
     indices: np.ndarray,
     maps: UnitMaps,
-    model: CovarianceModel | None,
+    models: dict[str, CovarianceModel],
     correlated: dict[str, Correlated],
     members: SetMembership | None,
     rows: tuple[np.ndarray, np.ndarray],
@@ -210,11 +220,12 @@ def _test_maps(
 
     targets: list[np.ndarray | None] = [None] * len(indices)
     testable = [row for row, index in enumerate(indices) if not maps.problems[index]]
-    fits = model.fit(maps.values[:, indices[testable]]) if model and testable else []
-    for row, fitted in zip(testable, fits, strict=True):
+    fits = {kind: model.fit(maps.values[:, indices[testable]]) for kind, model in models.items() if testable}
+    for number, row in enumerate(testable):
+        fitted = fits["gene"][number]
         for kind, patterns in pooled.items():
             if kind == "network":
-                p, chance = fitted.test_where_measured(patterns, r[kind][row])
+                p, chance = fits.get(kind, fits["gene"])[number].test_where_measured(patterns, r[kind][row])
             elif kind == "set":
                 p, chance = fitted.p(patterns, r[kind][row]), fitted.chance(patterns)
             else:

@@ -184,9 +184,11 @@ def test_a_set_that_is_like_all_genes_is_no_finding(box, tmp_path):
 
 def test_counts_are_scaled_and_logged_and_empty_spots_left_out():
     random = np.random.default_rng(0)
-    counts, values = random.poisson(random.uniform(1, 9, (80, 1, 2)), (80, 6, 2)), random.random((80, 2))
+    counts, values = random.poisson(random.uniform(1, 9, (80, 1, 2)), (80, 10, 2)), random.random((80, 2))
     counts[0, :, 0] = 0
-    atlas = brainscale.places_atlas(counts, list("ABCDEF"), position=random.random((80, 2, 3)), unit="counts")
+    atlas = brainscale.places_atlas(
+        counts, list("ABCDEFGHIJ"), position=random.random((80, 2, 3)), unit="counts"
+    )
     depth = counts.sum(axis=1)
     logged = [
         np.log1p(gene[depth > 0] * np.median(depth[depth > 0]) / depth[depth > 0]) for gene in genes_of(atlas)

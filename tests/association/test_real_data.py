@@ -9,6 +9,10 @@ from benchmarks.association.borders import (
     allen_regions,
     anatomical_groups,
     by_group,
+    by_slice,
+    noisy_regions,
+    olfactory_bulb,
+    with_rare_labels,
     with_some_borders,
     with_unrelated_regions,
 )
@@ -39,11 +43,16 @@ def test_under_one_test_in_twenty_passes_against_random_maps(name, request):
     maker = RandomMaps(atlas)
     kinds = [kind for kind in maker.kinds if kind in FIELDS or "Gaussian" in kind]
     fields = {name: values for kind in kinds for name, values in maker.draw(kind, 3).items()}
-    for maps in (fields, maker.draw("by region", 64)):
+    # p is far too large for fields without fine detail, so only the other maps show that it can be small.
+    for maps, least in (
+        (fields, 0),
+        (maker.draw("smooth, 2", 8), 0.002),
+        (maker.draw("by region", 64), 0.002),
+    ):
         result = brainscale.associate(atlas, maps, model_size=0)
         p = result["gene_p"].values
         p = p[np.isfinite(p)]
-        assert 0.002 < np.mean(p < 0.05) < 0.07
+        assert least <= np.mean(p < 0.05) < 0.07
         assert np.mean(p < 0.001) < 0.003
 
 
@@ -84,6 +93,48 @@ def test_layers_seldom_give_a_finding_where_the_regions_have_only_some_of_their_
     """Unless the genes' own domains count as regions, most such maps have one."""
     maps = RandomMaps(cortex).draw("by region, blurred", 16)
     assert_calibrated(brainscale.associate(with_some_borders(cortex), maps, model_size=0))
+
+
+def test_layers_seldom_give_a_finding_in_a_section_whose_layers_are_a_spot_thick(real_data):
+    bulb = olfactory_bulb().isel(gene=slice(None, None, 4))
+    assert_calibrated(brainscale.associate(without_regions(bulb), noisy_regions(bulb, 24), model_size=0))
+
+
+def test_a_network_that_only_shares_a_border_with_the_map_is_seldom_a_finding(spots):
+    bare = without_regions(spots)
+    networks = brainscale.find_networks(bare, restarts=1)
+    maps = noisy_regions(spots, 16)
+    result = brainscale.associate(bare, maps, networks=networks, failed_networks=True, model_size=0)
+    assert np.mean(result["network_p"] < 0.05) < 0.07
+
+
+def test_levels_by_slice_and_blurs_across_a_regions_rim_seldom_give_a_finding(volumes):
+    blurred = RandomMaps(volumes).draw("by region, blurred, with noise", 16).values()
+    for maps in (by_slice(volumes, 16), list(blurred)):
+        assert_calibrated(brainscale.associate(volumes, maps, regions=["CTX"], model_size=0))
+
+
+def test_a_label_of_a_few_scattered_cells_seldom_gives_a_finding(real_data):
+    cells = brainscale.read_atlas(real_data / "spatial" / "v1_starmap_1k.h5ad").compute()
+    assert_calibrated(brainscale.associate(*with_rare_labels(cells, 10, 16), model_size=0))
+
+
+def test_sections_can_be_a_covariate(real_data):
+    """The components for the sections' levels then have nothing left to explain."""
+    cells = brainscale.read_atlas(real_data / "spatial" / "hypothalamus_merfish.h5ad", label_column="region")
+    maps = RandomMaps(cells.compute()).draw("smooth, 2", 8)
+    assert_calibrated(brainscale.associate(cells, maps, covariate_column="section", model_size=0))
+
+
+@pytest.mark.parametrize("genes", [["MBP"], ["MBP", "MOBP", "PLP1"]])
+def test_a_few_chosen_genes_are_not_scaled_by_their_own_sum(cortex, genes):
+    few = cortex.sel(gene=genes)
+    result = brainscale.associate(few, "region=WM", model_size=0)
+    is_used = np.isfinite(result["map_values"].values[0])
+    logs = np.log1p(few["expression"].sel(gene="MBP").values[is_used])
+    expected = np.corrcoef(logs, result["map_values"].values[0][is_used])[0, 1]
+    assert result["gene_r"].sel(gene="MBP").item() == pytest.approx(expected, abs=1e-4)
+    assert expected > 0.3
 
 
 def test_a_sparse_gene_under_smooth_noise_is_found_in_spots(spots):

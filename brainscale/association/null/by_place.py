@@ -14,10 +14,11 @@ from scipy import linalg, special
 from brainscale.association.null.reml import restricted_cholesky
 from brainscale.association.null.sign_flips import at_least_sign_flip_p, sign_flip_p
 
-# The domains catch only a part of each step, above all where a few genes must show them.
-STEP_ALLOWANCE = 2
+# The excess variance from borders is multiplied by these. Sets and networks average out the genes' noise, so
+# more of their detail lies along borders.
+GENE_ALLOWANCE, AVERAGE_ALLOWANCE = 2, 6
 # Greater design effects were not needed for any map by layer or division, and would cost most of the power.
-MOST_DESIGN_EFFECT = 3.5
+MOST_DESIGN_EFFECT = 4
 DETAIL_WEIGHT = 0.8
 """The share of a gene's chance of a false finding that goes to its detail. The rest goes to plain r."""
 
@@ -27,16 +28,25 @@ def whitening(covariance: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     return linalg.lapack.dtrtri(restricted_cholesky(covariance, fixed), lower=True)[0].astype(np.float32)
 
 
-def variance_of_detail(values: np.ndarray, whiten: np.ndarray, steps: np.ndarray, coverage: float) -> float:
-    """The variance of the map's whitened `values` along any one pattern.
+def variance_of_detail(
+    values: np.ndarray,
+    whiten: np.ndarray,
+    anatomical_share: float,
+    steps: np.ndarray,
+    coverage: float,
+    allowance: float,
+) -> float:
+    """The variance of the map's whitened `values` along any one pattern: their mean square, and an excess.
 
     No region or domain has its borders quite where the tissue has them, and the slivers between lie in both
-    the map and a marker gene. So the variance of the map's `steps` at those borders, which is given by patch,
-    is added to its own mean square. This excess builds up from patch to patch, as in any cluster sample, so
-    it is in proportion to the `coverage`: the share of the patches that a pattern covers.
+    the map and a marker gene. The excess is for a map that goes by anatomy, as the `anatomical_share` of its
+    fit does. One part is for whole patches on the wrong side of a border. The other is for the `steps` that
+    the map takes within each patch. Both build up from patch to patch, as in any cluster sample, so they are
+    in proportion to the `coverage`: the share of the patches that a pattern covers.
     """
     own, of_steps = np.mean(values**2), np.mean(np.einsum("ij,ij->j", whiten, whiten) * steps)
-    excess = coverage * min(STEP_ALLOWANCE * of_steps, (MOST_DESIGN_EFFECT - 1) * own)
+    of_borders = allowance * anatomical_share * (anatomical_share * own + of_steps)
+    excess = coverage * min(of_borders, (MOST_DESIGN_EFFECT - 1) * own)
     # A map without noise has less fine detail than C gives it, but as much in its broad waves. There it is 1.
     return float(max(own + excess, 1))
 
@@ -68,14 +78,19 @@ def p_of_plain_r(
 def p_of_shape(values: np.ndarray, patterns: np.ndarray, r: np.ndarray) -> np.ndarray:
     """For the outline of a label, whose borders are what is asked about. Arrays are whitened, as above.
 
-    All that a shape says lies in a few patches along its border, so the products are evened out by their
-    square roots before their signs are flipped.
+    All that a shape says lies in a few patches along its border, so both sides are evened out by their
+    square roots before the products' signs are flipped.
     """
-    z, terms = _whitened_z(values, patterns), patterns.T * values
-    terms = np.sign(terms) * np.sqrt(np.abs(terms))
+    z, terms = _whitened_z(values, patterns), _evened(patterns).T * _evened(values)
     p, agrees = np.ones(len(r)), (terms.sum(axis=1) * r > 0) & (z * r > 0)
     p[agrees] = np.maximum(sign_flip_p(terms[agrees]), _normal_p(z[agrees]))
     return p
+
+
+def _evened(values: np.ndarray) -> np.ndarray:
+    """Signed square roots, centred. Else a rare label and a sparse gene agree wherever both are absent."""
+    roots = np.sign(values) * np.sqrt(np.abs(values))
+    return roots - roots.mean(axis=0)
 
 
 def _whitened_z(values: np.ndarray, patterns: np.ndarray) -> np.ndarray:

@@ -47,6 +47,8 @@ def variance_components(
     lattice = _Lattice(patches, places)
     spatial = _scaled(_by_position(patches, places, lattice, are_parcels))
     anatomical = _scaled(_by_region(patches, places, lattice, are_parcels, expression))
+    if places.parcellations and not are_parcels:
+        anatomical += _scaled(_at_the_rim(patches, places, lattice))
     anatomical += _scaled(tree.covariance() for tree in trees)
     return Components(
         np.array(spatial + anatomical), np.repeat([False, True], [len(spatial), len(anatomical)])
@@ -91,6 +93,10 @@ def _by_position(
     for axis in places.axes:
         for width in _WIDTHS[:2]:
             yield lattice.gaussian(np.where(np.arange(3) == axis, _STRETCH * width, width)) * same_section
+    if len(places.axes) == 3 and not are_parcels:
+        # A volume may be stacked from slices that were each stained by themselves, as the genes' were.
+        for along in places.points.T:
+            yield _shared_values(pooling, from_zero(along))
     if 0 not in places.axes:
         # A section may lie on its side.
         for width in _WIDTHS[:3]:
@@ -127,6 +133,15 @@ def _by_region(
         # Smooth, symmetric fields that were averaged by region.
         for field in lattice.symmetric[1:4]:
             yield shares @ (region_means @ (field * same_section) @ region_means.T) @ shares.T
+
+
+def _at_the_rim(patches: np.ndarray, places: Arrangement, lattice: "_Lattice") -> Iterator[np.ndarray]:
+    """The covariances of what lies outside the places and leaks into their rim, in maps and genes alike."""
+    # A place at the rim has its neighbours all to one side.
+    lopsided = np.linalg.norm(places.points[places.neighbours].mean(axis=1) - places.points, axis=1)
+    rim = averaging(patches) @ lopsided
+    for field in (1, *lattice.symmetric[1:3]):
+        yield np.outer(rim, rim) * field
 
 
 def _shared_values(pooling: sparse.csr_array, labels: np.ndarray) -> np.ndarray:

@@ -52,7 +52,8 @@ def find_domains(tiling: Tiling, by_tile: np.ndarray, by_patch: np.ndarray, size
     scores, centres = by_tile @ _loadings(by_patch, sizes), tiling.centres
     if not scores.shape[1]:
         return np.zeros(len(centres), np.int32)
-    near_count = min(int(np.ceil(_PLACES_AVERAGED / tiling.sizes.mean())), len(centres))
+    # Borders are not blurred by more than a patch, or a small section would lose its thin layers.
+    near_count = int(np.ceil(min(_PLACES_AVERAGED, sizes.mean()) / tiling.sizes.mean()))
     near = scipy.spatial.KDTree(centres).query(centres, range(1, near_count + 1))[1]
     return _k_means(scores[near].mean(axis=1, dtype=float), min(len(sizes) // _PATCHES_PER_DOMAIN, DOMAINS))
 

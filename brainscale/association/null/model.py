@@ -9,7 +9,9 @@ from scipy import linalg, sparse
 
 from brainscale.association.kernels.correlation import summing
 from brainscale.association.null.by_place import (
+    AVERAGE_ALLOWANCE,
     DETAIL_WEIGHT,
+    GENE_ALLOWANCE,
     p_of_detail,
     p_of_plain_r,
     p_of_shape,
@@ -103,8 +105,10 @@ class FittedMap:
     values: np.ndarray
     """With a variance of 1."""
     covariance: np.ndarray
+    anatomical_share: float
+    """The share of the fit's weights that goes to regions, domains and their groups."""
     steps: np.ndarray
-    """The variance that the map's steps between domains have within each patch."""
+    """The variance that the domains' means have within each patch."""
     between_domains: np.ndarray
     """For each gene, the part of its correlation with the map that the domains' means make."""
     scale: float
@@ -124,10 +128,10 @@ class FittedMap:
         length, standard_error = self._spread_of_plain_r(genes)
         by_r = p_of_plain_r(r, length * standard_error, block_error, self.between_domains)
         # A gene has two chances, so they are combined by a weighted Bonferroni correction.
-        p = np.minimum(self.p(genes, r) / DETAIL_WEIGHT, by_r / (1 - DETAIL_WEIGHT))
+        p = np.minimum(self.p(genes, r, GENE_ALLOWANCE) / DETAIL_WEIGHT, by_r / (1 - DETAIL_WEIGHT))
         return np.clip(p, _LEAST_P, 1)
 
-    def p(self, patterns: Pooled, r: np.ndarray) -> np.ndarray:
+    def p(self, patterns: Pooled, r: np.ndarray, allowance: float = AVERAGE_ALLOWANCE) -> np.ndarray:
         """Each pattern's two-sided p; NaN where its correlation `r` with the map is."""
         if self.kind == BY_REGION:
             p = p_by_region(self.values, patterns.means, r, self.covariance, self.fixed, self.forks)
@@ -137,9 +141,8 @@ class FittedMap:
             if self.kind == SHAPE:
                 p = p_of_shape(values, means, r)
             else:
-                p = p_of_detail(
-                    values, means, r, variance_of_detail(values, whiten, self.steps, self.coverage)
-                )
+                borders = self.anatomical_share, self.steps, self.coverage, allowance
+                p = p_of_detail(values, means, r, variance_of_detail(values, whiten, *borders))
         return np.where(np.isnan(r), np.nan, np.maximum(p, _LEAST_P))
 
     def test_where_measured(self, patterns: Pooled, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -221,12 +224,20 @@ class FittedMap:
 class CovarianceModel:
     """The variance components of a patching, which take a second or so to work out."""
 
-    def __init__(self, patching: Patching, expression: np.ndarray, by_tile: np.ndarray) -> None:
+    def __init__(
+        self,
+        patching: Patching,
+        expression: np.ndarray,
+        by_tile: np.ndarray,
+        parcels: np.ndarray | None = None,
+    ) -> None:
         """`expression` and `by_tile` have the genes' means by patch and by tile, which show what is alike.
 
         A gene that cannot be used is 0 in both. `by_tile` has no rows where there are no tiles.
+        `parcels` labels the places with further regions.
         """
-        self.patching, places = patching, patching.places
+        self.patching = patching
+        places = patching.places if parcels is None else patching.places.with_parcels(parcels)
         self.domains = np.zeros(len(patching.patches), np.int32)
         self._domain_sums = np.zeros((1, expression.shape[1]), np.float32)
         if tiling := patching.tiling:
@@ -251,11 +262,10 @@ class CovarianceModel:
         by_domain = averaging(self.domains) @ unit_maps
         # The share of each patch that each domain has.
         mixing = averaging(self.patching.patches) @ summing(self.domains).T
-        # A smooth map differs between domains too, so that counts only as far as the fit goes by anatomy.
-        anatomical_share = weights @ self._is_anatomical / np.maximum(weights.sum(axis=1), 1e-30)
-        steps = anatomical_share * (mixing @ by_domain**2 - (mixing @ by_domain) ** 2) / scales**2
+        shares = weights @ self._is_anatomical / np.maximum(weights.sum(axis=1), 1e-30)
+        steps = (mixing @ by_domain**2 - (mixing @ by_domain) ** 2) / scales**2
         between_domains = by_domain.T @ self._domain_sums
-        parts = zip(values, covariances, steps.T, between_domains, scales, pooled.within, strict=True)
+        parts = zip(values, covariances, shares, steps.T, between_domains, scales, pooled.within, strict=True)
         return [FittedMap(*common, *part) for part in parts]
 
     def __sizeof__(self) -> int:

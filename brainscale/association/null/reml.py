@@ -15,6 +15,9 @@ STEPS = 8
 NOISE_FLOOR, COMPONENT_FLOOR = 0.01, 0.001
 # The mean and the covariates get a variance so large that nothing along them counts. That is the restriction.
 _UNBOUNDED = 1e4
+# A component that the covariates explain, such as the sections' levels, has a trace of mere rounding errors.
+# Any other has about 1 or more. Dividing by this instead takes its weight to 0.
+_LEAST_TRACE = 0.1
 
 
 def fit_covariances(
@@ -46,7 +49,7 @@ def fit_covariances(
             half_inverses[index] = triangle.T
         expected = 2 * half_inverses.reshape(len(values), -1) @ flat.T
         observed = np.einsum("kpm,mp->mk", (rows @ solved.T).reshape(count, size, -1), solved)
-        weights *= np.maximum(observed, 0) / np.maximum(expected, 1e-9)
+        weights *= np.maximum(observed, 0) / np.maximum(expected, _LEAST_TRACE)
     return covariances(), weights
 
 

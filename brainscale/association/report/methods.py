@@ -2,6 +2,7 @@
 
 import xarray as xr
 
+from brainscale.association.columns import FEWEST_GENES_FOR_DEPTH
 from brainscale.association.models import CHANCE_TAIL, SURROGATES
 from brainscale.association.null.by_place import DETAIL_WEIGHT, MOST_DESIGN_EFFECT
 from brainscale.association.null.by_region import DOUBLING_COUNT, FIT_ALLOWANCE
@@ -25,10 +26,11 @@ def methods(result: xr.Dataset) -> list[str]:
     """The sentences that apply to this result, in order."""
     options, sentences = result.attrs["options"], [data_sentence(result.attrs)]
     if result.attrs["log_counts"]:
-        sentences.append(
-            "Counts, with any normalization undone, were scaled to the median depth and transformed by "
-            "log(1 + x)."
+        is_scaled = (
+            result.sizes["gene"] >= FEWEST_GENES_FOR_DEPTH or result.attrs["null_model"] == EARLIER_NULL
         )
+        scaled = "scaled to the median depth and " if is_scaled else ""
+        sentences.append(f"Counts, with any normalization undone, were {scaled}transformed by log(1 + x).")
     limits = [f"the {options['hemisphere']} hemisphere"] if options["hemisphere"] else []
     if limits or options["regions"]:
         sentences.append(f"The analysis was limited to {joined([*limits, *options['regions']])}.")
@@ -83,15 +85,16 @@ def _tests(result: xr.Dataset) -> list[str]:
 def _fitted_null(nulls: set[str]) -> list[str]:
     sentences = [
         "Each map's spatial covariance was fitted by restricted maximum likelihood, as a sum of components "
-        "for noise, smooth and mirror-symmetric fields, and values by region, by any larger structures, "
-        "and along a Ward tree of the atlas's expression."
+        "for noise, sections, smooth and mirror-symmetric fields, and values by region, by any larger "
+        "structures, and along a Ward tree of the atlas's expression."
     ]
     if BY_PLACE in nulls:
         sentences.append(
+            "Further components stood for the tissue's rim and, in testing networks, for where each led. "
             f"Up to {DOMAINS} k-means clusters of the genes' first {PRINCIPAL_COMPONENTS} principal "
             "components counted as regions too. Map and gene were pooled in patches and whitened by that "
             "covariance. Their product was given a z test, with its variance raised up to "
-            f"{MOST_DESIGN_EFFECT} times for a map that stepped between the clusters, or a sign-flip test "
+            f"{MOST_DESIGN_EFFECT} times for a map that went by anatomy, or a sign-flip test "
             "over the patches if that gave a larger p. A single gene's plain correlation was also given a z "
             "test. Its variance was from that covariance (Clifford et al., 1989), or from 128 spatial blocks "
             "if that was larger, plus the square of its part between the clusters. The gene's two p values "
