@@ -112,6 +112,9 @@ SHARED = {
     "classifier_means": Variable((_CLASS, _MEMBER, "classifier_view"), "The class's mean of each view"),
     "classifier_amounts": Variable((_CLASS, _MEMBER), "Its mean of the widest view before the logarithm"),
     "classifier_shares": Variable((_CLASS,), "Its share of the training tissue"),
+    "classifier_misfits": Variable(
+        (_CLASS, "misfit_quantile"), "The median and 99th percentile of its training places' misfits"
+    ),
     "classifier_within": Variable(
         (_COLUMN, _MEMBER, "classifier_view", "other_member", "other_view"), "The covariance within classes"
     ),

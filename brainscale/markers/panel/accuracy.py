@@ -12,6 +12,7 @@ import numpy as np
 from brainscale.markers.panel.cross_validation import TEMPERATURES, HeldOutCalls, PlaceSample, TrainedPanel
 from brainscale.markers.panel.kernels.adaptation import ClassMixture
 from brainscale.markers.panel.kernels.discriminant import DRIFTS, FAMILIAR_DRIFT, Discriminant
+from brainscale.markers.panel.kernels.unknown_class import class_misfits
 from brainscale.markers.scoring.kernels.thresholds import HELD_OUT_Z
 
 CHOICES = ("panel", "most expressed", "random")
@@ -145,6 +146,7 @@ def train_classifier(
             "centres": mixture.centres,
             "amounts": mixture.amounts,
             "shares": mixture.shares,
+            "misfits": class_misfits(mixture, amounts),
         }.items():
             by_class.setdefault(name, []).append(values)
         for name, value in {

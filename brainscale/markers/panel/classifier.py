@@ -3,7 +3,8 @@
 Each column, such as region or cell type, is judged apart. The section's gains and mix of classes are fitted
 (`kernels.adaptation`), and a linear discriminant then calls each place. Genes whose probes seem to have
 failed are left out of both. A place gets no label if it is empty, or if it or its section fits the training
-tissue no better than other tissue would.
+tissue no better than other tissue would, or if it lies in a region that the training tissue lacked
+(`kernels.unknown_class`).
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from brainscale.markers.panel.kernels.adaptation import Adaptation, ClassMixture
 from brainscale.markers.panel.kernels.discriminant import FAMILIAR_DRIFT, Discriminant, Scatter
 from brainscale.markers.panel.kernels.failed_probes import genes_with_patterns, is_absent
 from brainscale.markers.panel.kernels.neighbourhood_features import pooled_features
+from brainscale.markers.panel.kernels.unknown_class import UnknownClass
 
 # The codes of `doubt`: why a place got no label.
 LABELLED, EMPTY, UNLIKE, UNLIKE_SECTION, UNPROVEN = range(5)
@@ -173,6 +175,8 @@ class ColumnClassifier:
     temperature: float
     spread: float
     """What the scores must be divided by on held-out tissue, and their `score_spread` there."""
+    misfits: np.ndarray | None = None
+    """The `class_misfits` of the training tissue. A panel that was stored without them finds no new class."""
 
     def _separation(self) -> np.ndarray:
         """Each gene's part of the squared Mahalanobis distances between the classes."""
@@ -219,10 +223,26 @@ class ColumnClassifier:
             matters = self.reliance()[genes] >= _DISPENSABLE
             kept, fit = genes_with_patterns(self.mixture.among(genes), amounts[:, genes], fit, pools, matters)
             genes = genes[kept]
+        section = section.among(genes)
+        if misfit <= 1 and (unknown := self._unknown_class(section, genes, fit)):
+            batches = section.batches(self._width())
+            is_unknown = np.concatenate([unknown.holds(section.widest_sums(rows)) for rows in batches])
+            doubt[is_unknown & (doubt == LABELLED)] = UNLIKE
+            # Like empty places, these must have no say in how the others are called.
+            section, fit = section._replace(is_empty=section.is_empty | is_unknown), unknown.fit
         gain[genes] = fit.gain
-        label, probability = self.among(genes)._classify(section.among(genes), fit)
+        label, probability = self.among(genes)._classify(section, fit)
         is_left_out = ~np.isin(np.arange(len(gain)), genes) & (misfit <= 1)
         return ColumnCalls(label, probability, doubt, gain, misfit, is_failed & (misfit <= 1), is_left_out)
+
+    def _unknown_class(
+        self, section: PanelSection, genes: np.ndarray, fit: Adaptation
+    ) -> UnknownClass | None:
+        """That of a section of these genes. It is sought in pooled counts, since one place has too few."""
+        if self.misfits is None or not section.pooling or not self.mixture.are_counts:
+            return None
+        amounts = section.widest_sums(section.sample())
+        return UnknownClass.find(self.mixture.among(genes), amounts, fit, self.misfits)
 
     def _doubts(self, section: PanelSection, genes: np.ndarray, fit: Adaptation) -> np.ndarray:
         """Each place's code among `DOUBTS`, by a fit to these genes."""
@@ -299,8 +319,11 @@ class PanelClassifier:
                 bool(stored("counts")),
             )
             discriminant = Discriminant(stored("weights")[classes][..., seen], stored("intercept")[classes])
-            limits = (float(stored(name)[index]) for name in ("misfit_limit", "temperature", "spread"))
-            columns.append(ColumnClassifier(is_pooled, discriminant, scatter, drift, mixture, *limits))
+            limits = {name: float(stored(name)[index]) for name in ("misfit_limit", "temperature", "spread")}
+            misfits = stored("misfits")[classes] if "classifier_misfits" in result else None
+            columns.append(
+                ColumnClassifier(is_pooled, discriminant, scatter, drift, mixture, misfits=misfits, **limits)
+            )
         return cls(
             stored("pools").tolist(), stored("scale"), column, columns, result["shared_beats_chance"].values
         )

@@ -97,8 +97,9 @@ def label_places(
     training tissue get no region. If the atlas has labels, they play no part in the calls, and the result
     holds them for scoring.
 
-    The choice is only among the regions that trained the panel. Any other region usually gets the name of the
-    most similar one, at a high probability.
+    The choice is only among the regions that trained the panel. Another region gets no label if it is large
+    and plainly different in the panel's genes. Otherwise it gets the name of the most similar one, at a high
+    probability.
 
     `annotation`, `ontology` and `label_column` replace the atlas's regions, as in `annotate`.
 

@@ -167,8 +167,8 @@ def _findings(result: xr.Dataset) -> list[str]:
     known = result["class_name"].values[result["class_column"].values == 0]
     findings.append(
         f"The choice was only among the {counted(len(known), 'region')} that trained the panel "
-        f"({listing(known)}). Tissue of any other region usually gets the name of the most similar one, "
-        "even at a high probability."
+        f"({listing(known)}). Unless it is large and plainly different, any other region gets the name of "
+        "the most similar one, even at a high probability."
     )
     trained, is_all = _training_sections(result)
     if len(trained):

@@ -150,7 +150,21 @@ class ClassMixture(NamedTuple):
 
     def place_misfits(self, amounts: np.ndarray, adaptation: Adaptation) -> np.ndarray:
         """Each place's squared Mahalanobis distance from the nearest class, per gene."""
-        return self._distances(amounts, adaptation.gain, adaptation.shares)[0].min(axis=1) / amounts.shape[1]
+        return self.nearest_classes(amounts, adaptation)[0]
+
+    def nearest_classes(self, amounts: np.ndarray, adaptation: Adaptation) -> tuple[np.ndarray, np.ndarray]:
+        """The `place_misfits`, and the classes that they are measured from."""
+        distances, _ = self._distances(amounts, adaptation.gain, adaptation.shares)
+        return distances.min(axis=1) / amounts.shape[1], distances.argmin(axis=1)
+
+    def unchanged(self) -> Adaptation:
+        """The fit of the training tissue itself."""
+        return Adaptation(np.ones(self.centres.shape[1]), self.shares, 0, 0)
+
+    def whitened(self, amounts: np.ndarray, gain: np.ndarray) -> np.ndarray:
+        """These places' logarithms, mapped so that the covariance within classes is the identity."""
+        factor = np.linalg.cholesky(self.covariance)
+        return linalg.solve_triangular(factor, _logs(amounts, gain).T, lower=True).T
 
     def memberships(self, amounts: np.ndarray, adaptation: Adaptation) -> np.ndarray:
         """`(place, class)`: the probabilities that the mixture gives."""
