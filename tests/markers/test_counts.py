@@ -128,7 +128,7 @@ def test_what_is_held_out(sections, animals, hold_out, scheme, units):
         ({"hold_out": "partly"}, "216 have none"),
         ({"hold_out": "mouse", "validate": False}, "does nothing"),
         ({"shared_column": "mouse"}, "is for a shared panel"),
-        ({"shared_panel": 2, "shared_column": "same"}, "'same' makes 1"),
+        ({"shared_panel": 2, "shared_column": "same"}, "'same' has 1"),
         ({"exclude": "g*"}, "Every usable gene is excluded"),
     ],
 )
