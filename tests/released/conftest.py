@@ -13,7 +13,9 @@ def archive_of(tmp_path_factory):
     def unpack(release):
         folder = tmp_path_factory.mktemp("released")
         with tarfile.open(Path(__file__).with_name(f"{release}.tar.xz")) as archive:
-            archive.extractall(folder, filter="data")
+            # Debian 12's Python has no filters, and later versions warn if none is chosen.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(folder)
         return folder
 
     return unpack
