@@ -73,13 +73,18 @@ def standardize(values: np.ndarray, basis: np.ndarray) -> UnitColumns:
     return UnitColumns(values, is_flat, gaps)
 
 
+def rows_by_label(labels: np.ndarray) -> list[np.ndarray]:
+    """For each label from 0 up, the rows that have it, in rising order."""
+    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+
+
 def block_products(columns: np.ndarray, maps: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     """`(2, column, map)`: `columns.T @ maps`, and the root of the sum of squares of its parts by block.
 
     `blocks` has each place's block.
     """
     total, squares = np.zeros((2, columns.shape[1], maps.shape[1]))
-    for rows in np.split(np.argsort(blocks, kind="stable"), np.cumsum(np.bincount(blocks))[:-1]):
+    for rows in rows_by_label(blocks):
         part = columns[rows].T @ maps[rows]
         total += part
         squares += part**2

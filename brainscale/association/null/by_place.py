@@ -17,7 +17,7 @@ from brainscale.association.null.sign_flips import at_least_sign_flip_p, sign_fl
 # The excess variance from borders is multiplied by these. Sets and networks average out the genes' noise, so
 # more of their detail lies along borders.
 GENE_ALLOWANCE, AVERAGE_ALLOWANCE = 2, 6
-# Greater design effects were not needed for any map by layer or division, and would cost most of the power.
+# Borders raise a variance by at most this factor, which was enough for maps by layer and by division.
 MOST_DESIGN_EFFECT = 4
 DETAIL_WEIGHT = 0.8
 """The share of a gene's chance of a false finding that goes to its detail. The rest goes to plain r."""

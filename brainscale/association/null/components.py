@@ -47,6 +47,7 @@ def variance_components(
     lattice = _Lattice(patches, places)
     spatial = _scaled(_by_position(patches, places, lattice, are_parcels))
     anatomical = _scaled(_by_region(patches, places, lattice, are_parcels, expression))
+    # A shape has no parcellations and gets no rim, since lying at the rim may be what its label means.
     if places.parcellations and not are_parcels:
         anatomical += _scaled(_at_the_rim(patches, places, lattice))
     anatomical += _scaled(tree.covariance() for tree in trees)

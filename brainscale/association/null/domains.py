@@ -82,8 +82,8 @@ def _k_means(points: np.ndarray, count: int) -> np.ndarray:
 def _spread_starts(points: np.ndarray, count: int) -> np.ndarray:
     """The starts of k-means++: each is drawn in proportion to its squared distance from those before it.
 
-    The draw is a race of exponential clocks. The usual one, along a running sum, picks other points after the
-    least rounding error, so p would depend on the order of the genes.
+    Each point's weight is divided by a random exponential number, and the largest wins. The usual draw, along
+    a running sum, picks other points after the least rounding error, so p would depend on the genes' order.
     """
     random, starts, squares = np.random.default_rng(0), [points[0]], np.inf
     while len(starts) < count:

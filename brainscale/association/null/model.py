@@ -141,8 +141,10 @@ class FittedMap:
             if self.kind == SHAPE:
                 p = p_of_shape(values, means, r)
             else:
-                borders = self.anatomical_share, self.steps, self.coverage, allowance
-                p = p_of_detail(values, means, r, variance_of_detail(values, whiten, *borders))
+                variance = variance_of_detail(
+                    values, whiten, self.anatomical_share, self.steps, self.coverage, allowance
+                )
+                p = p_of_detail(values, means, r, variance)
         return np.where(np.isnan(r), np.nan, np.maximum(p, _LEAST_P))
 
     def test_where_measured(self, patterns: Pooled, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

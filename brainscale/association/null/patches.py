@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # Loads scipy.spatial on first use.
 from scipy import sparse
 
-from brainscale.association.kernels.correlation import summing
+from brainscale.association.kernels.correlation import rows_by_label, summing
 from brainscale.association.null.geometry import Arrangement, from_zero
 
 # A fit takes time as the cube of this. More patches are made only where there are many regions.
@@ -32,7 +32,7 @@ def make_patches(places: Arrangement) -> np.ndarray:
         if finer.max() < MOST_PATCHES:
             labels = finer
     wanted = np.clip(_PATCHES_PER_REGION * (labels.max() + 1), PATCHES, MOST_PATCHES)
-    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    members = rows_by_label(labels)
     widest = [(-_scatter(places.points[rows]).sum(), patch) for patch, rows in enumerate(members)]
     heapq.heapify(widest)
     while len(members) < wanted and widest[0][0] < 0:
