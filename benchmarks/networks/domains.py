@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
 
 import anndata
@@ -23,7 +24,7 @@ from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 import brainscale
-from benchmarks.common import CACHE, DATA, sized
+from benchmarks.common import CACHE, DATA, TRIAL, sized
 from brainscale.networks.report.domain_tables import leading_genes
 
 SCRIPT = Path(__file__).with_name("peer_script.py")
@@ -211,22 +212,56 @@ def replicated_folds(piece: anndata.AnnData, count: int, is_control: bool) -> np
     return np.array(folds)
 
 
-def unlike() -> None:
-    """Fit two sections together that hold different layers. They should share domains only as they do layers.
-
-    What two sections share is the sum, over the labels, of the lesser of each label's two shares.
-    """
-    rows = []
+def unlike_pairs() -> Iterator[tuple[str, str, anndata.AnnData]]:
+    """The data set's name, the pair's name, and the places of both sections."""
     for name, cuts in sized(UNLIKE, UNLIKE[:1]):
         data = anndata.read_h5ad(source(name))
-        both = anndata.concat([piece_of(data, section, regions) for section, regions in cuts.items()])
-        found = brainscale.to_anndata(brainscale.find_networks(brainscale.read_atlas(both))).obs["domain"]
-        shared = {
-            kind: pd.crosstab(both.obs["section"], labels, normalize="index").min().sum()
-            for kind, labels in {"Layers shared": both.obs["region"], "Domains shared": found}.items()
+        pieces = [piece_of(data, section, regions) for section, regions in cuts.items()]
+        yield name, " | ".join(cuts.values()), anndata.concat(pieces)
+    if TRIAL:
+        return
+    first, second = (anndata.read_h5ad(source(name)) for name in ("dlpfc_visium", "dlpfc_artifact_visium"))
+    donors = [first[first.obs["section"] == "151673"], second]
+    yield "dlpfc_visium", "Two whole sections, of two donors", anndata.concat(donors)
+
+    # Xenium has no labels, so its regions are the domains of the whole section.
+    atlas = brainscale.read_atlas(DATA / "spatial" / "xenium").compute()
+    cells = brainscale.to_anndata(atlas)
+    cells.obs["region"] = brainscale.to_anndata(brainscale.find_networks(atlas)).obs["domain"]
+    grid = pd.DataFrame(cells.obsm["spatial"]).apply(pd.cut, bins=3, labels=False)
+    cells.obs["section"] = (3 * grid[0] + grid[1]).astype(str).to_numpy()
+    for pair in combinations(sorted(set(cells.obs["section"])), 2):
+        yield "xenium", " | ".join(pair), cells[cells.obs["section"].isin(pair)].copy()
+
+
+def unlike() -> None:
+    """Fit two sections together that hold different regions. They should share domains only as they do those.
+
+    What two sections share is the sum, over the labels, of the lesser of each label's two shares. What was
+    set aside is the typical fold between them within a domain: a geometric mean, weighted by counts.
+    """
+    rows = []
+    for name, pair, both in unlike_pairs():
+        result = brainscale.find_networks(brainscale.read_atlas(both))
+        labels = {"Regions shared": both.obs.get("region")}
+        labels["Domains shared"] = brainscale.to_anndata(result).obs["domain"]
+        row = {
+            kind: pd.crosstab(both.obs["section"], label, normalize="index").min().sum()
+            for kind, label in labels.items()
+            if label is not None
         }
-        rows.append({"Data": name, "Sections": " | ".join(cuts.values())} | shared)
-    print(pd.DataFrame(rows).round(2).to_string(index=False))
+        fold, counts = result["section_fold"].values[0], result["leaf_counts"].values.sum(axis=0)
+        row["Set aside"] = np.exp(
+            np.average(abs(np.log(fold)), weights=counts * (result["model_scales"] > 0))
+        )
+        genes = brainscale.result_tables(result)["section_genes"].groupby("slice")["symbol"]
+        raised = " | ".join(" ".join(symbols[:3]) for _, symbols in genes)
+        rows.append({"Data": name, "Sections": pair} | row | {"Raised genes": raised})
+    table = pd.DataFrame(rows)
+    print(table.round(2).to_string(index=False))
+    windows = table[table["Data"] == "xenium"]
+    print("Xenium: domains shared, less regions shared")
+    print((windows["Domains shared"] - windows["Regions shared"]).describe().round(2).to_string())
 
 
 def types(python: str | None) -> None:

@@ -14,6 +14,7 @@ from brainscale.networks.dictionary.graph import fit_slices
 from brainscale.networks.domains.choice import choose_domains, with_domains
 from brainscale.networks.domains.leaves import fitted_tree, with_leaves
 from brainscale.networks.domains.names import DomainNames, read_domain_names
+from brainscale.networks.domains.section_folds import with_section_folds
 from brainscale.networks.exclusions import refuse_if_unusable
 from brainscale.networks.linking.analysis import link_networks
 from brainscale.networks.linking.brain_networks import with_shared_networks
@@ -135,4 +136,4 @@ def _fit_mixtures(counts: Counts, options: Mapping[str, Any], checkpoints: Check
     weights = np.zeros((len(networks["weights"]), result.sizes["gene"]), np.float32)
     weights[:, fit.group.genes] = networks["weights"]
     names = [f"b{rank}" for rank in range(len(weights))]
-    return with_shared_networks(result, names, weights, networks["verdict"])
+    return with_shared_networks(with_section_folds(result, fit), names, weights, networks["verdict"])

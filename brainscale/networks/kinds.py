@@ -64,6 +64,8 @@ def _tables(networks: xr.Dataset) -> dict[str, pd.DataFrame]:
         found["domains"] = domain_tables.domain_table(networks)
         found["domain_genes"] = domain_tables.domain_gene_table(networks)
         found["domain_tree"] = domain_tables.tree_table(networks)
+    if "section_fold" in networks:
+        found["section_genes"] = domain_tables.section_gene_table(networks)
     return found
 
 

@@ -73,6 +73,9 @@ NETWORKS = {
     "leaf_regions": Variable(
         ("leaf", "structure"), "Number of the leaf's places that have this finest region"
     ),
+    "section_fold": Variable(
+        ("section", "gene"), "Its fold over the other sections, within leaves; 1 unless the maps use it"
+    ),
     "model_leaf_weights": Variable(("leaf", "pattern"), "The leaf's linear discriminant, of pooled scores"),
     "model_leaf_intercepts": Variable(("leaf",), "The constant of that discriminant"),
     "model_leaf_means": Variable(("leaf", "pattern"), "The mean unpooled scores of the leaf's places"),

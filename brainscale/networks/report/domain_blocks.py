@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from brainscale.errors import listing
-from brainscale.networks.report.domain_tables import domain_table, tree_table
+from brainscale.networks.report.domain_tables import domain_table, section_gene_table, tree_table
 from brainscale.networks.report.methods import uses_positions
 from brainscale.networks.variables import has_domains, is_projected, is_shared, slice_names
 from brainscale.networks.verdicts import passing
@@ -51,7 +51,26 @@ def domain_findings(result: xr.Dataset) -> list[str]:
         found += ", as recommended"
         if result.sizes["domain"] == 1:
             found += _why_one(result)
-    return [f"{found}. --domains takes any number up to {finest.max():,}{each}."]
+    return [f"{found}. --domains takes any number up to {finest.max():,}{each}.", *_section_findings(result)]
+
+
+def _section_genes(result: xr.Dataset) -> pd.DataFrame:
+    """The rows of `section_genes.csv`. A result that is no joint fit has none."""
+    return section_gene_table(result) if "section_fold" in result else pd.DataFrame()
+
+
+def _section_findings(result: xr.Dataset) -> list[str]:
+    """A sentence on what the fit set aside so that sections could share domains, with the plainest case."""
+    genes = _section_genes(result)
+    if genes.empty:
+        return []
+    section = np.log(genes["fold"]).groupby(genes["slice"]).sum().idxmax()
+    plainest = genes[genes["slice"] == section].head(_GENES_OF_LEAF)
+    return [
+        f"To share {domain_noun(result)}s, what is raised throughout a section was put down to technique or "
+        f"to its animal. That is greatest in section {plainest['slice_name'].iloc[0]}: "
+        f"{', '.join(plainest['symbol'])}."
+    ]
 
 
 def _why_one(result: xr.Dataset) -> str:
@@ -122,7 +141,7 @@ def domain_notes(result: xr.Dataset) -> list[str]:
 
 
 def domain_blocks(result: xr.Dataset) -> list[Block]:
-    """The table of the domains, and their tree."""
+    """The table of the domains, their tree, and the genes that set each section apart."""
     if not has_domains(result) or not result["leaf_places"].values.any():
         return []
     domains, noun, place = domain_table(result), domain_noun(result), place_noun(result.attrs)
@@ -134,7 +153,26 @@ def domain_blocks(result: xr.Dataset) -> list[Block]:
             "leaves, and --domain-names can rename any branch, or merge several under one name."
         )
         blocks.append(View(f"The tree of {noun}s", caption, "domainTree", key | _tree_data(result)))
+    if not (genes := _section_genes(result)).empty:
+        blocks.append(_section_block(genes, noun))
     return blocks
+
+
+def _section_block(genes: pd.DataFrame, noun: str) -> Block:
+    by_section = genes.groupby("slice", sort=False).agg(
+        **{
+            "Section": ("slice_name", "first"),
+            "Greatest fold": ("fold", "max"),
+            "Raised genes": ("symbol", "; ".join),
+        }
+    )
+    caption = (
+        f"These genes are higher in a section than in the same {noun}s of the others. The fit set that "
+        f"aside, as it must for animals to share {noun}s. If they are the markers of a region that the other "
+        f"sections lack, the {noun}s are wrongly shared: fit the sections apart, with --no-joint."
+    )
+    forms = {"Raised genes": "genes", "Greatest fold": "number"}
+    return table("What sets each section apart", caption, by_section.round(1), forms)
 
 
 def _table_block(domains: pd.DataFrame, noun: str, place: str) -> Block:

@@ -9,12 +9,15 @@ import xarray as xr
 
 from brainscale.networks.domains.choice import network_domains
 from brainscale.networks.domains.tree import branches, largest_branches
+from brainscale.networks.variables import slice_names
 
 # How many genes a domain has in the table of genes, and how many the column `top_genes` names.
 _LISTED_GENES = 20
 _TOP_GENES = 8
 # A leading gene takes at least this many times its share elsewhere.
 _LEAST_FOLD = 1.25
+# A gene is listed as raised in a whole section from this fold on.
+_LEAST_SECTION_FOLD = 1.5
 # These counts are added to both sides of a fold, so that a few counts of a rare gene give no high one.
 _PRIOR_COUNTS = 5
 
@@ -80,6 +83,22 @@ def domain_gene_table(networks: xr.Dataset) -> pd.DataFrame:
         labels = {column: networks[column].values[genes] for column in ("gene", "symbol")}
         figures = {"fold": fold, "counts": counts[genes].round().astype(np.int64)}
         parts.append(pd.DataFrame({"domain": name, **labels, **figures}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def section_gene_table(networks: xr.Dataset) -> pd.DataFrame:
+    """The genes that are most raised throughout each section, which a joint fit put down to technique.
+
+    They are ordered as a domain's leading genes are. A section may have none.
+    """
+    folds, names = networks["section_fold"].values, list(slice_names(networks).items())
+    weight = np.log1p(networks["leaf_counts"].values.sum(axis=0, dtype=float) / len(folds))
+    parts = []
+    for (number, name), fold in zip(names, folds, strict=True):
+        genes = np.flatnonzero(fold >= _LEAST_SECTION_FOLD)
+        genes = genes[np.argsort(-np.log(fold[genes]) * weight[genes], kind="stable")[:_TOP_GENES]]
+        labels = {column: networks[column].values[genes] for column in ("gene", "symbol")}
+        parts.append(pd.DataFrame({"slice": number, "slice_name": name, **labels, "fold": fold[genes]}))
     return pd.concat(parts, ignore_index=True)
 
 
