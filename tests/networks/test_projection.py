@@ -8,6 +8,7 @@ from scipy import sparse
 
 import brainscale
 from brainscale import BrainscaleError, find_networks, network_map, project_networks
+from brainscale.networks.mixture import groups
 from brainscale.networks.projection.recognition import partial_correlation
 from brainscale.networks.report.notes import network_notes
 from brainscale.stats.linear_algebra import unit_rows
@@ -90,6 +91,59 @@ def test_other_tissue_gets_no_domain_and_the_command_says_so(saved, cli, tmp_pat
     assert pd.read_csv(tmp_path / "new" / "domains.csv")["places"].sum() == 0
     with pytest.raises(BrainscaleError, match="recognized no saved domain"):
         brainscale.annotate(other, tmp_path / "new")
+
+
+def bands(names, seed, gain=1.0):
+    """Equal bands. Region 3 goes on where 2 leads away from the rest, as white matter does beyond layer 6."""
+    rng = np.random.default_rng(seed)
+    folds = np.ones((4, 5, 20))
+    folds[[0, 1, 2, 3, 3], [0, 1, 2, 2, 3]] = np.array([2, 2, 2, 5, 3])[:, None]
+    rates = np.random.default_rng(0).lognormal(-1, 0.7, 100) * folds.reshape(4, 100) * gain
+    position = rng.random((1500, 2))
+    region = np.array(names)[(position[:, 0] * len(names)).astype(int)]
+    return sparse.csr_array(rng.poisson(rates[region]).astype(np.float32)), position, region
+
+
+@pytest.fixture(scope="module")
+def three_bands():
+    return find_networks(atlas_of(bands([0, 1, 2], 1), bands([0, 1, 2], 2)), restarts=2)
+
+
+GAINS = {"even": 1.0, "shallow": 0.25, "uneven": np.random.default_rng(0).uniform(0.2, 0.9, 100)}
+
+
+@pytest.mark.parametrize("gain", GAINS)
+def test_a_region_that_the_saved_tissue_lacked_gets_no_domain(three_bands, gain):
+    sections = bands([0, 1, 2], 8, GAINS[gain]), bands([0, 0, 1, 2, 3], 9, GAINS[gain])
+    result = project_networks(atlas_of(*sections), three_bands)
+    (sound, domain), region = result["place_domain"].values.T, sections[1][2]
+    assert np.mean(sound >= 0) > 0.99
+    assert np.mean(domain[region == 3] < 0) > 0.9
+    usual = np.array([np.median(sound[sections[0][2] == each]) for each in range(3)])
+    assert len(set(usual)) == 3
+    assert np.mean(domain[region < 3] == usual[region[region < 3]]) > 0.88
+    assert result["leaf_places"].sum() == (result["place_domain"] >= 0).sum()
+    assert result["leaf_withheld"].values[:, 1].sum() == pytest.approx(np.sum(domain < 0), abs=10)
+    assert "do not have its pattern of genes" in " ".join(network_notes(result))
+
+
+@pytest.mark.parametrize("gain", GAINS)
+def test_known_regions_keep_their_domains_in_any_mix(three_bands, gain):
+    mixes = [2], [0, 2], [0, 0, 0, 1], [2, 2, 1, 0]
+    result = project_networks(atlas_of(*(bands(mix, 9, GAINS[gain]) for mix in mixes)), three_bands)
+    assert result["leaf_withheld"].sum() == 0
+
+
+def test_an_unseen_region_is_found_in_a_section_that_is_spread_over_tasks(three_bands, monkeypatch):
+    counts, position, region = bands([0, 0, 1, 2, 3], 9)
+    position[:20] = np.nan
+    new = atlas_of((counts, position, region))
+    whole = project_networks(new, three_bands)["place_domain"].values
+    monkeypatch.setattr(groups, "_RUN_COUNTS", (20_000, 20_000))
+    monkeypatch.setattr(groups, "_TILE_PLACES", (500, 500))
+    spread = project_networks(new, three_bands)["place_domain"].values
+    assert np.mean(spread[region == 3] < 0) > 0.9
+    assert np.mean(spread == whole) > 0.995
 
 
 def test_a_partial_correlation_is_that_of_the_inverse_covariance():

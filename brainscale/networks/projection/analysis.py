@@ -35,7 +35,8 @@ def project_networks(
 
     The result is like that of `find_networks`. A slice's `error` is the share of its variance that the
     networks leave unexplained, and `brain_sections` says in how many slices each network occurs. Places
-    get the saved domains, but none where their counts are unlike those of the domain that is nearest.
+    get the saved domains, but none where their counts are unlike those of the domain that is nearest, nor in
+    a region that is plainly different from all the saved tissue.
 
     `annotation`, `ontology` and `label_column` replace the atlas's regions, as in `annotate`.
 

@@ -2,10 +2,11 @@
 
 Only each section's offset is fitted anew. The networks keep their saved genes, statistics and verdicts, and
 are marked as absent from the sections where they do not occur. Places get the saved domains, where
-`recognition` finds that they look like them.
+`recognition` finds that they look like them, and `unseen` does not find a region that the fit lacked.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from brainscale.networks.mixture.section_networks import section_fits
 from brainscale.networks.mixture.sources import StreamedSections, check_memory
 from brainscale.networks.projection.genes import lacking_note, shared_genes
 from brainscale.networks.projection.recognition import recognized_domains
+from brainscale.networks.projection.unseen import unseen_places
 from brainscale.networks.variables import NETWORKS, has_domains, section_of_networks
 from brainscale.networks.verdicts import ABSENT, PASS, SPECK, VERDICT_STATISTICS
 from brainscale.schema import declare
@@ -78,7 +80,11 @@ def project_mixtures(
     by_section |= section_fits(fit, networks, is_shared=True)
     result = assemble(atlas, by_section, options)
     if has_domains(saved):
-        result = _with_saved_domains(result, fit, saved, saved_genes[is_kept], columns[is_kept])
+        known = fit
+        if _has_spatial_domains(saved, atlas, options["pool"]):
+            is_unseen = unseen_places(source, saved, saved_genes, columns)
+            known = _fit_without(fit, is_unseen, columns, checkpoints)
+        result = _with_saved_domains(result, fit, known, saved, saved_genes[is_kept], columns[is_kept])
     lacking = np.setdiff1d(np.flatnonzero(saved["model_scales"].values), saved_genes)
     result = with_shared_networks(
         result, [f"b{rank}" for rank in range(len(names))], weights, networks["verdict"]
@@ -86,14 +92,42 @@ def project_mixtures(
     return result.assign_attrs(notes=lacking_note(saved, lacking)), names
 
 
+def _has_spatial_domains(saved: xr.Dataset, atlas: xr.Dataset, pool: int | None) -> bool:
+    """Whether the saved domains are regions, and not cell types, and are given as regions here too."""
+    are_placed = saved.attrs["layout"] == atlas.attrs["layout"] == "spots"
+    return are_placed and 0 not in (saved.attrs["options"]["pool"], pool)
+
+
+def _fit_without(
+    fit: GroupFit, is_unseen: np.ndarray, columns: np.ndarray, checkpoints: store.Checkpoints
+) -> GroupFit:
+    """Map the sections again without these places, which had bent their offsets and so the other domains."""
+    is_changed = is_unseen.any(axis=0)
+    if not is_changed.any():
+        return fit
+    counts = fit.group.counts.select(fit.group.counts.where & is_changed & ~is_unseen)
+    group = replace(fit.group, counts=counts, plans=plan_sections(counts, _depth_over(counts, columns))[0])
+    source = StreamedSections(group, is_kept=False)
+    (mapped,) = compute(map_tasks(source, fit.model, "project-known", checkpoints), title="Mapping domains")
+    again = {plan.number: (plan, part) for plan, part in zip(group.plans, mapped, strict=True)}
+    first = zip(fit.group.plans, fit.mapped, strict=True)
+    plans, parts = zip(*(again.get(plan.number, (plan, part)) for plan, part in first), strict=True)
+    return GroupFit(replace(fit.group, plans=plans), fit.model, parts)
+
+
 def _with_saved_domains(
-    result: xr.Dataset, fit: GroupFit, saved: xr.Dataset, saved_genes: np.ndarray, columns: np.ndarray
+    result: xr.Dataset,
+    whole: GroupFit,
+    fit: GroupFit,
+    saved: xr.Dataset,
+    saved_genes: np.ndarray,
+    columns: np.ndarray,
 ) -> xr.Dataset:
     """Give the new places the saved domains, at the level and under the names that they were saved with.
 
-    A section's places get none of a domain that is not recognized there. If none is, the section is other
-    tissue, and a network that seems to occur in it does so by chance. The atlas has the `saved_genes` in its
-    `columns`.
+    `whole` has all places, and `fit` only those outside regions that the saved tissue lacked. A section's
+    places get none of a domain that is not recognized there. If none is, the section is other tissue, and a
+    network that seems to occur in it does so by chance. The atlas has the `saved_genes` in its `columns`.
     """
     leaf_domain, counts = saved["leaf_domain"].values, saved["leaf_counts"].values[:, saved_genes]
     is_in_maps = saved["model_scales"].values[saved_genes] > 0
@@ -102,6 +136,9 @@ def _with_saved_domains(
         is_known = recognized_domains(part["leaf_counts"][:, columns], counts, leaf_domain, is_in_maps)
         withheld[:, plan.index_in_atlas] = part["leaf_regions"].sum(axis=1) * ~is_known[leaf_domain]
         mapped.append(_with_only_leaves(part, is_known[leaf_domain]))
+    for plan, part, known in zip(whole.group.plans, whole.mapped, fit.group.plans, strict=True):
+        unseen = part["leaf"][~np.isin(plan.voxel, known.voxel, kind="table")]
+        withheld[:, plan.index_in_atlas] += np.bincount(unseen[unseen >= 0], minlength=len(leaf_domain))
 
     levels, explained = saved["leaf_level"].values, saved["leaf_explained"].values
     tree = LeafTree(np.arange(len(levels)), levels, explained, int(saved["leaf_recommended"].sum()))

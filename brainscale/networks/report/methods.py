@@ -132,8 +132,9 @@ def _domain_sentences(result: xr.Dataset) -> list[str]:
     if result["pool"].values.any():
         sharpened = ", and borders were sharpened on the unpooled counts with a hidden Potts model"
     if is_projected(result):
+        unseen = ", except in regions that no mixture of them explained" if sharpened else ""
         return [
-            f"Each {noun} was assigned to the nearest of the saved domains{sharpened}.",
+            f"Each {noun} was assigned to the nearest of the saved domains{unseen}{sharpened}.",
             "A domain was withheld in a section unless its genes' levels there followed the saved ones, and "
             f"their folds had a correlation of at least {LEAST_CORRELATION:g} with the saved folds.",
         ]
