@@ -9,14 +9,12 @@ import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
-from brainscale.atlas import Expression, Tissue, spread_over
+from brainscale.atlas import FEWEST_GENES_FOR_DEPTH, Expression, Tissue, spread_over
 from brainscale.atlas.expression.blocks import GeneBlock, SparseBlock
 from brainscale.cluster import compute, shared
 from brainscale.results.kinds import Patterns
 
 _VALUES_PER_BLOCK = 2**23
-FEWEST_GENES_FOR_DEPTH = 10
-"""The sum of fewer genes is no measure of depth: scaling by it would erase what they have in common."""
 
 
 class Content(Protocol):
@@ -72,8 +70,7 @@ def expression(atlas: xr.Dataset, mask: np.ndarray) -> GeneColumns:
         if not kept.any():
             return GeneColumns(kept, [], True)
         if atlas.sizes["gene"] < FEWEST_GENES_FOR_DEPTH:
-            kept = counts.where
-            logs = counts.log_normalized(target=1, depth=kept.astype(float))
+            kept, logs = counts.where, counts.logged()
         else:
             logs = counts.log_normalized(depth=counts.depth).select(kept)
         blocks = logs.columns(block_width(kept.sum()), counts.summary.missing)

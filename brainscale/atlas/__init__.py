@@ -8,7 +8,12 @@ and writes it, `places` says which places count, and `expression` is how analyse
 from brainscale.atlas.columns import column_names, place_column, place_columns, specimens, with_columns
 from brainscale.atlas.expression.group_sums import GroupSums, add_partial_sums
 from brainscale.atlas.expression.interface import Counts, Expression, LogCounts, PlaceRun
-from brainscale.atlas.expression.normalization import log_entries, log_normalized, median_depth
+from brainscale.atlas.expression.normalization import (
+    FEWEST_GENES_FOR_DEPTH,
+    log_entries,
+    log_normalized,
+    median_depth,
+)
 from brainscale.atlas.expression.tiles import expression_chunks
 from brainscale.atlas.grid import Grid
 from brainscale.atlas.model import (

@@ -216,7 +216,7 @@ def find_markers(
         problems, by_region, verdicts, pairs | (shared_variables or {}), left_out, correlation
     )
     return result.assign_attrs(
-        {"depth": logs.target} if logs else {},
+        {"depth": logs.target, "is_scaled": logs.given_depth is None} if logs else {},
         kind="markers",
         notes=notes + gene_notes + idle_patterns_note(atlas, settings),
         measure=settled_measure,

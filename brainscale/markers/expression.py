@@ -24,7 +24,9 @@ def result_log_counts(atlas: xr.Dataset, result: xr.Dataset, where: np.ndarray) 
     counts = Expression.of(atlas, where).counts()
     if counts is None:
         raise BrainscaleError("This is not the atlas that the result was computed from.")
-    return counts.log_normalized(result.attrs["depth"])
+    # Results of earlier releases lack this attribute, and were always scaled.
+    is_scaled = result.attrs.get("is_scaled", True)
+    return counts.log_normalized(result.attrs["depth"]) if is_scaled else counts.logged()
 
 
 def filled(block: GeneBlock, tissue: Tissue, missing: str) -> GeneBlock:

@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from scipy.optimize import nnls
 import brainscale
 from brainscale import BrainscaleError, find_markers, gene_table, panel_table, region_table
 from brainscale.atlas.expression import interface
+from brainscale.markers.expression import result_log_counts
 from brainscale.markers.report.scores import membership
 from brainscale.markers.report.tables import lasso_table, left_out_table
 from brainscale.markers.scoring import count_moments
@@ -245,3 +247,22 @@ def test_the_command_writes_what_biologists_look_for_and_exports_it(cli, tmp_pat
     assert data.varm["contrast"].argmax(axis=0).tolist() == [0, 1, 2]
     assert data.var_names[data.var["shared_panel"]].tolist() == ["g0", "g1", "g2"]
     data.write_h5ad(tmp_path / "out.h5ad")
+
+
+def test_three_genes_are_not_scaled_by_their_sum():
+    """Scaled so, the flat gene would be three times as high in B, and the others' folds far too small."""
+    random, region = np.random.default_rng(0), np.repeat(list("ABC"), 500)
+    rates = np.repeat([[30, 5, 2], [2, 5, 2], [2, 5, 20]], 500, axis=0)
+    position = np.column_stack([np.arange(1500), 1000 * random.random(1500)])
+    data = anndata.AnnData(random.poisson(rates).astype(np.float32), obsm={"spatial": position})
+    data.obs["region"], data.var_names = region, ["a", "flat", "c"]
+    atlas = brainscale.read_atlas(data, label_column="region")
+    result = find_markers(atlas)
+    genes = gene_table(result).set_index(["gene", "region"])
+    assert genes["fold_change"]["flat"].tolist() == pytest.approx([1, 1, 1], abs=0.07)
+    assert not genes["is_enriched"]["flat"].any()
+    assert genes["fold_change"]["a", "A"] == pytest.approx(15, rel=0.07)
+    assert genes.index[genes["is_marker"]].tolist() == [("a", "A"), ("c", "C")]
+    # Maps and pictures must read the counts as the scores did.
+    (run,) = result_log_counts(atlas, result, atlas["present"].values).rows(whole_sections=True)
+    assert run.matrix.compute().toarray() == pytest.approx(np.log1p(data.X), abs=1e-5)

@@ -2,7 +2,6 @@
 
 import xarray as xr
 
-from brainscale.association.columns import FEWEST_GENES_FOR_DEPTH
 from brainscale.association.models import CHANCE_TAIL, SURROGATES
 from brainscale.association.null.by_place import DETAIL_WEIGHT, MOST_DESIGN_EFFECT
 from brainscale.association.null.by_region import DOUBLING_COUNT, FIT_ALLOWANCE
@@ -10,6 +9,7 @@ from brainscale.association.null.domains import DOMAINS, PRINCIPAL_COMPONENTS
 from brainscale.association.null.parcels import BY_PLACE, BY_REGION, SHAPE
 from brainscale.association.report.wording import NOUNS, tested_kinds
 from brainscale.association.variables import EARLIER_NULL, NO_NULL
+from brainscale.atlas import FEWEST_GENES_FOR_DEPTH
 from brainscale.report.chapter import data_sentence, joined, span
 from brainscale.schema import place_noun
 

@@ -24,6 +24,7 @@ from scipy import sparse
 from brainscale.atlas.expression.blocks import dense_sections, gene_blocks, sparse_gene_blocks
 from brainscale.atlas.expression.group_sums import GroupSums, PartialSum, add_partial_sums, sum_run
 from brainscale.atlas.expression.normalization import (
+    FEWEST_GENES_FOR_DEPTH,
     RECORDED_FORMS,
     CountForm,
     are_amounts,
@@ -327,10 +328,17 @@ class Counts(Expression):
         """log(1 + counts × `target` / depth). The target is by default the chosen places' median depth.
 
         `depth` is `(voxel, slice)`. Without it, each task sums its places' counts over all the genes.
+        If neither is given and the atlas has too few genes to show depth, the counts are not scaled.
         """
+        if target is None and depth is None and self.atlas.sizes["gene"] < FEWEST_GENES_FOR_DEPTH:
+            return self.logged()
         target = median_depth(self.summary.depth) if target is None else target
         selected = self.atlas, self.where, self.genes, self._array, self._selection
         return LogCounts(*selected, self.form, target, depth, _summaries=self._summaries)
+
+    def logged(self) -> "LogCounts":
+        """log(1 + counts), as if every place had the same depth."""
+        return self.log_normalized(target=1, depth=self.where.astype(float))
 
     def columns(
         self, width: int = 512, missing: np.ndarray | None = None
@@ -360,6 +368,11 @@ class LogCounts(Counts):
     target: float
     """The depth that every place is scaled to."""
     given_depth: np.ndarray | None
+
+    @property
+    def divisors(self) -> np.ndarray:
+        """For each chosen place, the depth that its counts are divided by."""
+        return self.summary.depth if self.given_depth is None else self.given_depth.T[self.where.T]
 
     @property
     def _needs_all_genes(self) -> bool:

@@ -21,6 +21,9 @@ _LARGEST_LOG = 40
 _MOST_PLACES = 0.75
 # Only counts below this are tested for being whole, since rounding in a file blurs larger ones.
 _SMALL_COUNT = 20
+FEWEST_GENES_FOR_DEPTH = 10
+"""The sum of fewer genes is no measure of depth. Scaled by it, a flat gene would seem to rise wherever the
+others fall, so such counts are only logged."""
 
 
 class CountForm(NamedTuple):

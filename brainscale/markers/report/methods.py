@@ -57,7 +57,9 @@ def tissue_sentences(result: xr.Dataset, options: Mapping[str, Any], places: int
         f"Genes missing in over {MOST_MISSING:.0%} of it, or non-zero in fewer than {FEWEST_POSITIVE} "
         f"{noun}s{unless}, were left out{gaps}.",
     ]
-    if is_normalized:
+    if not result.attrs.get("is_scaled", True):
+        sentences.append("Counts were transformed by log(1 + x). The genes were too few to scale by depth.")
+    elif is_normalized:
         sentences.append(
             f"Counts were scaled to the median depth, {result.attrs['depth']:,.0f}, and transformed by "
             "log(1 + x)."
@@ -104,7 +106,8 @@ def _scoring_sentences(result: xr.Dataset) -> list[str]:
         f"scored by {', and by '.join(scores)}."
     )
     if has_rivals(result):
-        raw = ", at equal depth, and be higher in raw counts too" if "depth" in result.attrs else ""
+        is_scaled = result.attrs.get("is_scaled", "depth" in result.attrs)
+        raw = ", at equal depth, and be higher in raw counts too" if is_scaled else ""
         sentences.append(
             f"A marker had to have a contrast of {LEAST_CONTRAST:g}, {LEAST_CHANGE:g} times the mean of the "
             f"rest, and {LEAST_LEAD:g} times that of each other region (in an ontology, of each "

@@ -117,7 +117,7 @@ def _depth_within_sections(logs: LogCounts) -> np.ndarray:
     for _ in range(_POLISHING_SWEEPS):
         by_region = table.sub(effect, level=1).groupby(level=0).median()
         effect = table.sub(by_region, level=0).groupby(level=1).median().reindex(effect.index, fill_value=0)
-    return (depth / logs.target / np.repeat(np.exp(effect.to_numpy()), sizes)).astype(np.float32)
+    return (logs.divisors / logs.target / np.repeat(np.exp(effect.to_numpy()), sizes)).astype(np.float32)
 
 
 def _place_groups(

@@ -1,6 +1,6 @@
 """Genes on the tissue: their values at the drawn places, and their means by group as a dot plot.
 
-Counts are scaled to the median depth and logged. Other values are shown as they are.
+Counts are logged, once scaled to the median depth if enough genes show it. Other values stay as they are.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,14 @@ import xarray as xr
 from dask.delayed import Delayed
 from scipy import sparse
 
-from brainscale.atlas import Counts, Expression, LogCounts, log_normalized, median_depth
+from brainscale.atlas import (
+    FEWEST_GENES_FOR_DEPTH,
+    Counts,
+    Expression,
+    LogCounts,
+    log_normalized,
+    median_depth,
+)
 from brainscale.atlas.expression.normalization import CountForm, recovered_counts
 from brainscale.cluster import compute, fused
 from brainscale.report.charts import GeneDots
@@ -109,7 +116,9 @@ def _chosen_counts(
     """A run's counts of these genes, its places' depths, and which of the genes have gaps."""
     counts = recovered_counts(stored, form)
     has_gap = np.isin(genes, stored.indices[np.isnan(stored.data)])
-    return counts[:, genes], counts @ np.ones(counts.shape[1]), has_gap
+    shows_depth = counts.shape[1] >= FEWEST_GENES_FOR_DEPTH
+    depth = counts @ np.ones(counts.shape[1]) if shows_depth else np.ones(counts.shape[0])
+    return counts[:, genes], depth, has_gap
 
 
 def _logged(
