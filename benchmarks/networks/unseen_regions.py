@@ -3,7 +3,7 @@
 python -m benchmarks.networks.unseen_regions
 
 Each region in turn is left out of the fit. The figures are the shares of the new sample's places that get no
-domain, in that region and in the others. In the last case, the sample is cut down to the region and half as
+domain, in that region and in the others. Under `mostly`, the sample is cut down to the region and half as
 many places around it. The Xenium regions are the domains of the whole section, so they are model-labelled.
 Some strips lack regions anyway: those are scored where `none` is left out.
 The method was chosen on the splits that `label` is tried on, and then checked on those marked `Check`.
@@ -57,7 +57,8 @@ def main() -> None:
         print(f"{name} lacks {lacking}")
         for left_out in ["none", *sized(in_turn, [])]:
             fitted = training[training.obs["region"] != left_out].copy()
-            saved, samples = brainscale.find_networks(brainscale.read_atlas(fitted)), cases(new)
+            saved = brainscale.find_networks(brainscale.read_atlas(fitted))
+            samples = cases(new) if left_out in ("none", "WM") else {"as it is": new}
             if left_out == "WM":
                 samples["mostly"] = mostly(new, (region == left_out).to_numpy())
             figures = []

@@ -26,8 +26,8 @@ _ENOUGH_DISTANCE = np.log(2) ** 2
 _STANDARD_ERRORS = 3
 # The most places in a patch, unless a section would then have more than the most patches.
 _PATCH_PLACES, _MOST_PATCHES = 20, 1024
-# A group starts as a patch and so many neighbours, and never has fewer than the least patches.
-_NEIGHBOURS, _LEAST_PATCHES = 4, 3
+# A group starts as a patch and so many neighbours, and is never smaller than that.
+_NEIGHBOURS = 4
 # The gains are fitted on this share of the patches, those that fit best.
 _TRUSTED = 0.5
 # A fit is implausible if its log gains have more than so many times the variance of the other fit's.
@@ -146,8 +146,10 @@ def _class_gaps(fit: _PatchFit, known_class: np.ndarray, depth: float) -> np.nda
 def _unknown_groups(fit: _PatchFit, around: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """`(patch,)`: whether it is in an unknown group. Groups are grown from the worst patches first."""
     products = fit.residuals @ fit.residuals.T
+    squares = products.diagonal().copy()
     np.fill_diagonal(products, 0)
-    noise = products[np.ix_(fit.is_trusted, fit.is_trusted)].std()
+    # The noise of a product grows with the size of the two residuals, as it does in a shallow layer.
+    noise = products[np.ix_(fit.is_trusted, fit.is_trusted)].std() / (squares[fit.is_trusted].mean() + 1e-9)
     is_unknown, is_tried = np.zeros(len(products), bool), fit.is_trusted.copy()
     for seed in np.argsort(-fit.misfit):
         if is_tried[seed]:
@@ -157,7 +159,8 @@ def _unknown_groups(fit: _PatchFit, around: np.ndarray, gaps: np.ndarray) -> np.
         pairs = len(group) * (len(group) - 1) / 2
         distance = products[np.ix_(group, group)].sum() / 2 / pairs
         gap = np.average(gaps, weights=fit.weights[group].sum(axis=0))
-        if distance - _STANDARD_ERRORS * noise / np.sqrt(pairs) > LEAST_RATIO * gap:
+        error = noise * squares[group].mean() / np.sqrt(pairs)
+        if distance - _STANDARD_ERRORS * error > LEAST_RATIO * gap:
             is_unknown[group] = True
             products[group] = products[:, group] = 0  # They must not lend their distance to a later group.
     return is_unknown
@@ -170,7 +173,7 @@ def _grown_group(products: np.ndarray, group: np.ndarray) -> np.ndarray:
         others[group] -= 1
         with_group = products[:, group].sum(axis=1) / others
         grown = np.flatnonzero(with_group > with_group[group].mean() / 2)
-        if len(grown) < _LEAST_PATCHES:
+        if len(grown) <= _NEIGHBOURS:
             break
         group = grown
     return group
