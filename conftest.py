@@ -3,13 +3,14 @@
 It lies here, above both `tests/` and `brainscale/`, so that it covers the examples and is not in the wheel.
 """
 
+import gc
 import os
 
 import dask
 import pytest
 from threadpoolctl import threadpool_limits
 
-from brainscale.cluster.clients import NO_MONITORING
+from brainscale.cluster.clients import KEEP_FREED_MEMORY, NO_MONITORING
 from tests.cluster import services
 
 # Before any worker starts, since workers take their keys and endpoint from the environment.
@@ -20,8 +21,16 @@ os.environ |= {
     "DASK_" + key.upper().replace(".", "__").replace("-", "_"): str(v) for key, v in NO_MONITORING.items()
 }
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The test processes start after this, and keep freed memory for the next array, as local workers do.
+os.environ |= {key.rpartition(".")[2]: str(size) for key, size in KEEP_FREED_MEMORY.items()}
 dask.config.refresh()
 threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    """The libraries' objects live to the end. As in the command, they are spared the search for cycles."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_ignore_collect(collection_path):

@@ -33,7 +33,7 @@ from brainscale.errors import BrainscaleError, require
 _LEAST_WORKER_BYTES = 4 * 10**9
 # With Dask's own setting, glibc hands back every freed array and faults the next one in afresh,
 # which doubles the CPU time of reading and writing chunks.
-_KEEP_FREED_MEMORY = {
+KEEP_FREED_MEMORY = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 16 * 2**20,
 }
@@ -77,7 +77,7 @@ def connect(
         elif workers is None and (current := current_client()):
             client = current
         else:
-            with dask.config.set(_KEEP_FREED_MEMORY | NO_MONITORING), _sheltered_from_ctrl_c():
+            with dask.config.set(KEEP_FREED_MEMORY | NO_MONITORING), _sheltered_from_ctrl_c():
                 local = stack.enter_context(distributed.LocalCluster(**_local_options(workers)))
             client = stack.enter_context(distributed.Client(local))
             trust(client)
