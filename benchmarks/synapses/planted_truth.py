@@ -2,9 +2,10 @@
 
 python -m benchmarks.synapses.planted_truth [PART ...]
 
-`losses`, `exposure`, `optics`, `leaks`, `shifts`, `pixels` and `faint` ALTER the real images of synbot/invivo
-and the controls of synbot/excitatory; `leaks` and `shifts` also alter collman15. `noise` pastes real puncta
-into SIMULATED noise. `crowded` is SIMULATED, but for its last rows, which add real images to each other.
+`losses`, `exposure`, `optics`, `uneven`, `leaks`, `shifts`, `misfits`, `pixels` and `faint` ALTER the real
+images of synbot/invivo and the controls of synbot/excitatory; `leaks`, `shifts` and `misfits` also alter
+collman15. `noise` pastes real puncta into SIMULATED noise. `crowded` is SIMULATED, but for its last rows,
+which add real images to each other.
 `types` is SIMULATED.
 """
 
@@ -21,6 +22,7 @@ from scipy import ndimage
 
 import brainscale
 from benchmarks.common import DATA, sized
+from brainscale.synapses.report.count_wording import doubts
 from brainscale.synapses.variables import prefixed_table
 from tests.synapses.planting import f1, matches, planted, two_types
 
@@ -57,17 +59,27 @@ def with_stack(sets):
     return flat | {"collman15": ([stack], voxel_nm[1], voxel_nm)}
 
 
-def count(groups, nm, **options):
-    """Count a study of images by condition, each as another animal's. The first is the reference."""
+def count(groups, nm, is_paired=False, **options):
+    """Count a study of images by condition, each as another animal's. The first is the reference.
+
+    The pixels are `nm` wide. That may also be a mapping by condition. If the study `is_paired`, the
+    conditions' first images are of one animal, and so on.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        rows = []
+        rows, is_mixed = [], isinstance(nm, dict)
         for condition, images in groups.items():
-            for image in images:
-                axes = "CZYX" if image.ndim == 4 else "CYX"
-                tifffile.imwrite(path := Path(folder, f"{len(rows)}.tif"), image, metadata={"axes": axes})
-                rows.append((path, condition, len(rows)))
+            for number, image in enumerate(images):
+                path, metadata = (
+                    Path(folder, f"{len(rows)}.tif"),
+                    {"axes": "CZYX" if image.ndim == 4 else "CYX"},
+                )
+                if is_mixed:
+                    metadata |= {f"PhysicalSize{axis}": nm[condition] / 1000 for axis in "YX"}
+                tifffile.imwrite(path, image, ome=is_mixed, metadata=metadata)
+                rows.append((path, condition, number if is_paired else len(rows)))
         sheet = pd.DataFrame(rows, columns=["file", "condition", "animal"])
-        options = {"channels": "Synapsin,PSD95", "voxel_nm": (nm, nm), "pictures": 0, "gallery": 0} | options
+        voxel_nm = None if is_mixed else (nm, nm)
+        options = {"channels": "Synapsin,PSD95", "voxel_nm": voxel_nm, "pictures": 0, "gallery": 0} | options
         return brainscale.count_synapses(sheet, **options)
 
 
@@ -115,6 +127,19 @@ def binned(image, factor):
     old, edges = np.arange(image.shape[-1]), factor * np.arange(int(image.shape[-1] / factor) + 1)[:, None]
     shares = (np.minimum(edges[1:], old + 1) - np.maximum(edges[:-1], old)).clip(0) / factor
     return as_bytes(shares @ image @ shares.T)
+
+
+def skipped(image, factor):
+    """Keep only the pixels that a scan in steps wider by this factor would meet."""
+    return ndimage.zoom(image, (1, 1 / factor, 1 / factor), order=0)
+
+
+def warped(image, degrees=0, magnification=1):
+    """Turn and magnify the presynaptic channel about the middle of a 2-D image."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    matrix, middle = np.array([[cos, -sin], [sin, cos]]) / magnification, (np.array(image.shape[1:]) - 1) / 2
+    moved = ndimage.affine_transform(image[0], matrix, middle - matrix @ middle, order=0, mode="mirror")
+    return np.stack([moved, image[1]])
 
 
 def noisy(image, spread, rng):
@@ -236,6 +261,56 @@ def optics():
     )
 
 
+def paired(control, altered, nm, altered_nm=None):
+    """Compare images with their own altered copies, as each animal's two conditions.
+
+    Nothing else differs, so this finds far smaller biases than a real study could.
+    """
+    pixel_nm = {"control": nm, "altered": altered_nm or nm}
+    return count({"control": control, "altered": altered}, pixel_nm, is_paired=True)
+
+
+def uneven():
+    """Give one condition more noise, a small shift or other pixels, with all or half of its pairs."""
+    rng = np.random.default_rng(0)
+    for name, (images, nm) in real_images().items():
+        changes = {f"noise of {n}": (partial(noisy, spread=n, rng=rng), nm) for n in (5, 10)}
+        changes |= {f"shifted by {n} px": (partial(shifted, pixels=n), nm) for n in (0.5, 1, (-1, 0))}
+        for way, wide in (binned, 160), (skipped, 199):
+            changes[f"{way.__name__} to {wide} nm"] = partial(way, factor=wide / nm), wide
+        animals = animals_of(images)
+        for change, (alter, wide) in list(changes.items())[: sized(None, 1)]:
+            control = [noisy(one, 0, rng) for one in animals] if "noise" in change else animals
+            null, lost = ([alter(destroyed(one, share, nm)) for one in animals] for share in (0, 0.5))
+            dealt = []
+            for _ in range(sized(3, 1)):
+                first, second = np.array_split(rng.permutation(len(animals)), 2)
+                for altered in (null, lost):
+                    groups = {"control": [control[n] for n in first], "altered": [altered[n] for n in second]}
+                    dealt.append(verdict_text(count, groups, {"control": nm, "altered": wide}))
+            print(
+                f"{name}, {change}: paired, {verdict_text(paired, control, null, nm, wide)}; "
+                f"dealt, {dealt[::2]}; with half lost, {dealt[1::2]}",
+                flush=True,
+            )
+        for spread in sized((15, 30), (30,)):
+            groups = {
+                "control": [noisy(one, 0, rng) for one in animals * 2],
+                "altered": [noisy(one, spread, rng) for one in animals[::2]],
+            }
+            print(f"{name}, noise of {spread} in a fifth of the images: {verdict_text(count, groups, nm)}")
+
+
+def verdict_text(counter, *arguments):
+    """Give the density's fold and verdict, and any other measure that is a finding."""
+    try:
+        table = rows_of(counter(*arguments))
+    except brainscale.BrainscaleError:
+        return "refused"
+    others = table[1:].query("is_finding")["measure"]
+    return " and ".join([f"{table['fold'][0]:.2f} {table['verdict'][0]}", *others])
+
+
 def leaks():
     """Let one channel leak into the other in all the images, and compare them with half or no pairs left."""
     sets = with_stack(real_images() | coarse_images())
@@ -269,7 +344,10 @@ def density_text(images, nm, sound, **options):
     except brainscale.BrainscaleError:
         return "refused"
     share = result["density"].values.mean() / sound["density"].values.mean()
-    return "blank" if np.isnan(share) else f"{share:.2f}"
+    if np.isnan(share):
+        return "blank"
+    causes = {"--max-shift-nm": ", far match named", "beyond chance": ", no pairs named"}
+    return f"{share:.2f}" + "".join(text for key, text in causes.items() if key in " ".join(doubts(result)))
 
 
 def shifts():
@@ -286,6 +364,26 @@ def shifts():
             )
 
 
+def misfits():
+    """Move the presynaptic channel too far to be moved back by default, or flip, turn or magnify it."""
+    for name, (images, nm, voxel_nm) in with_stack(real_images()).items():
+        sound = count({"one": images}, nm, voxel_nm=voxel_nm)
+        text = partial(density_text, nm=nm, sound=sound, voxel_nm=voxel_nm)
+        for shift_nm in sized((1600, 2000, 6000), (2000,)):
+            moved = [shifted(one, round(shift_nm / nm)) for one in images]
+            print(
+                f"{name}, {shift_nm} nm: {text(moved)}; allowed, {text(moved, max_shift_nm=shift_nm + 500)}"
+            )
+        print(f"{name}, flipped: {text([np.stack([pre[..., ::-1], post]) for pre, post in images])}")
+        if images[0].ndim == 3:
+            for key, values in {
+                "degrees": sized((0.1, 0.2, 0.3, 0.5, 1, 2, 5), (1,)),
+                "magnification": sized((1.001, 1.002, 1.005, 1.01, 1.03, 1.1), (1.01,)),
+            }.items():
+                texts = {value: text([warped(one, **{key: value}) for one in images]) for value in values}
+                print(f"{name}, by {key}: {texts}", flush=True)
+
+
 def pixels():
     """Widen the pixels: by binning, which gathers their light, or by skipping, as a faster scan does."""
     for name, (images, nm) in real_images().items():
@@ -293,7 +391,7 @@ def pixels():
         for wide in sized((160, 180, 199, 250, 300), (180,)):
             ways = {
                 "binned": [binned(one, wide / nm) for one in images],
-                "skipped": [ndimage.zoom(one, (1, nm / wide, nm / wide), order=0) for one in images],
+                "skipped": [skipped(one, wide / nm) for one in images],
             }
             texts = {way: density_text(made, wide, sound, coarse_pixels=True) for way, made in ways.items()}
             print(f"{name} in pixels of {wide} nm: {texts}", flush=True)
@@ -420,7 +518,8 @@ def types():
 
 
 def main(*names):
-    for part in (losses, exposure, optics, leaks, shifts, pixels, faint, noise, crowded, types):
+    parts = losses, exposure, optics, uneven, leaks, shifts, misfits, pixels, faint, noise, crowded, types
+    for part in parts:
         if part.__name__ in names or not names:
             part()
 

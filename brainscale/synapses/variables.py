@@ -156,6 +156,12 @@ COUNTS = (
             ("image", "channel"),
             "How much of the other side's fine detail it has, as a share of a bright punctum",
         ),
+        "noise": Variable(("image", "channel"), "The height that its own noise stays under, once smoothed"),
+        "moved": Variable(("image", "channel", "axis"), "How far the channel was moved into register, in nm"),
+        "offset": Variable(
+            ("image", "channel"),
+            "How far a partner channel still lies from its best match, in nm",
+        ),
         "tissue": Variable(("image",), "The tissue that was searched, in µm³ or µm²"),
         "inner_tissue": Variable(("image",), "The part of it clear of the faces and sides"),
         "image_voxel_nm": Variable(("image", "axis"), "The voxel size; a 2-D image has a depth of 0"),
@@ -185,7 +191,7 @@ COUNTS = (
         "comparison_own_p": Variable(("comparison",), "Its p"),
         "comparison_adjusted_p": Variable(("comparison",), "The larger p, adjusted for the number of rows"),
         "comparison_verdict": Variable(
-            ("comparison",), "finding, exposure, crowding, focus, bleed-through, chance, noise or untested"
+            ("comparison",), "finding, chance, noise, untested, or the other cause that could explain it"
         ),
         "comparison_is_finding": Variable(("comparison",), "Whether the verdict is finding"),
     }

@@ -35,24 +35,36 @@ from brainscale.synapses.counting.measures import (
 )
 from brainscale.synapses.counting.optics import (
     measure_optics,
+    offsets_left,
+    own_shift_notes,
     refuse_coarse_pixels,
-    refuse_shifted,
+    refuse_misfits,
+    shifts_of,
     with_optics,
+    with_own_shifts,
 )
 from brainscale.synapses.counting.reach import choose_reach
 from brainscale.synapses.counting.regions import study_regions
-from brainscale.synapses.counting.rivals import bleed_through_rival, crowding_rival, focus_rival
+from brainscale.synapses.counting.rivals import (
+    alignment_rival,
+    bleed_through_rival,
+    crowding_rival,
+    focus_rival,
+    noise_rival,
+    pixel_rival,
+)
 from brainscale.synapses.counting.synapse_types import ALL, SynapseType, for_model, roles_of, synapse_types
 from brainscale.synapses.detection.blocks import detection_estimate
 from brainscale.synapses.detection.candidates import no_density_notes
 from brainscale.synapses.detection.channel_levels import ChannelLevels, estimate_levels
 from brainscale.synapses.detection.densities import per_tissue
 from brainscale.synapses.detection.detector import ChannelRoles
+from brainscale.synapses.detection.pictures import PictureBox
 from brainscale.synapses.detection.previews import plan_previews, preview_variables, sample_candidates
 from brainscale.synapses.detection.threshold_tables import GivenThresholds, read_thresholds
 from brainscale.synapses.detection.thresholds import Thresholds, match_smoothing
-from brainscale.synapses.images import StudyImage, channel_indices, channels_of
-from brainscale.synapses.options.detection import SMOOTHING_NM, THRESHOLD_TENTHS, CountOptions
+from brainscale.synapses.images import Optics, StudyImage, channel_indices, channels_of
+from brainscale.synapses.options.detection import REACH_NM, SMOOTHING_NM, THRESHOLD_TENTHS, CountOptions
 from brainscale.synapses.options.reading import ImageOptions
 from brainscale.synapses.readers.damage import unreadable_images
 from brainscale.synapses.readers.studies import ImageStudy, StudySource, read_study, with_channels_of
@@ -68,7 +80,9 @@ SYNAPSE, UNPAIRED = "synapse", "no partner"
 # Added to each saturated share of the tissue, so that shares which are all negligible do not differ.
 _NEGLIGIBLE_SATURATION = 0.001
 # The variables, by image and channel, that tell how the images were taken.
-_IMAGING = ("brightness", "background", "saturated", "punctum_width", "bleed_through")
+_IMAGING = ("brightness", "background", "saturated", "punctum_width", "bleed_through", "noise")
+# The images are searched again once some were moved into register, up to so many times in all.
+_MOST_SEARCHES = 3
 
 
 @CountOptions.keywords
@@ -91,6 +105,7 @@ def count_synapses(
     independent_images: bool = False,
     unmix: bool = True,
     align: bool = True,
+    max_shift_nm: float = 1500,
     coarse_pixels: bool = False,
     skip_bad: bool = False,
     channels: str | Sequence[str] = (),
@@ -202,20 +217,17 @@ def _count(
     images, standard, controls = (with_optics(each, measured.optics) for each in (images, standard, controls))
     if measured.optics.leaks:  # Leaked puncta were among those that set the levels.
         matched, levels = match_smoothing(standard, roles, settings, checkpoints, "unmixed")
-    settings = matched
-    used = _choose_thresholds(first, levels, controls, given, roles, settings, checkpoints)
-    if settings.reach_nm is None:
-        tiles = [tile.with_optics(measured.optics) for tile in levels.tiles]
-        reach_nm = choose_reach(tiles, types, roles, used.values, settings, checkpoints)
-        settings = settings.model_copy(update={"reach_nm": reach_nm})
+    used = _choose_thresholds(first, levels, controls, given, roles, matched, checkpoints)
     conditions = list(study.sheet.get("condition", ()))
-    previews = plan_previews(images, (roles.post, roles.pre), used.levels, settings, conditions)
-    searched = SearchedStudy(images, types, roles, used, settings, checkpoints, previews.boxes)
+    previews = plan_previews(images, (roles.post, roles.pre), used.levels, matched, conditions)
+    images, settings, searched = _search_in_register(
+        images, measured.optics, types, roles, used, matched, checkpoints, previews.boxes
+    )
     by_image = searched.by_image
     exposure.refuse_mixed_depths(
         images, *(by_image[name][:, roles.used] for name in ("brightest", "background"))
     )
-    refuse_shifted(images, by_image["shifts_nm"], roles, settings)
+    refuse_misfits(images, by_image["misfits_nm"], roles, settings)
     regions = study_regions(images, searched.labels, settings.one_region)
 
     calls, is_synapse, model_notes = None, None, list[str]()
@@ -224,18 +236,21 @@ def _count(
     sample = sample_candidates(images, by_image["candidates"], previews, settings)
     own_levels = exposure.own_levels(by_image["brightness"]) if design.comparisons else None
     counts = searched.count(regions, own_levels, is_synapse, sample.rows)
-    is_hidden = np.array([used.is_hidden[[*kind.pre, *kind.post]].any() for kind in types])
+    is_noisy = used.is_hidden | exposure.are_too_noisy(by_image["noise"], used.values, used.levels.floor)
+    is_blank = np.column_stack([is_noisy[:, [*kind.pre, *kind.post]].any(axis=1) for kind in types])
     for sums, name in product((counts.shared, counts.own), ("true_synapses", "density", "false_share")):
-        sums[name][:, is_hidden] = np.nan
+        sums[name][is_blank] = np.nan
     names_taken: tuple[ArrayLike, str] = SYNAPSE, UNPAIRED
     if model and calls:
         names_taken = calls.labels[sample.rows], model.non_synapse or UNPAIRED
     sampled = counts.sampled["at"], counts.sampled["found_in"]
     taken_as = np.where(counts.sampled["is_paired"], *names_taken).astype(object)
 
+    offsets = offsets_left(by_image["matches"], by_image["misfits_nm"], roles)
     result = counts_dataset(study, counts, types, regions.names, calls, has_dendrites).assign(
         used.variables()
         | declare(COUNTS, **{name: by_image[name] for name in _IMAGING})
+        | declare(COUNTS, offset=offsets, moved=shifts_of(images))
         | preview_variables(images, previews, counts.pictures, sample, *sampled, taken_as)
     )
     own_split = split_sums(counts.own, has_dendrites)
@@ -243,12 +258,11 @@ def _count(
         change = per_tissue(own_split["density"], counts.unaided["density"][..., :-1])[:, 0, :, None]
         own_split["class_density"] = result["split_class_density"].values * np.nan_to_num(change, nan=1)
     uncovered, saturated = counts.own["uncovered"][..., :-1], by_image[verdicts.SATURATED_PUNCTA]
-    table = _comparison(
-        result, own_split, uncovered, saturated, design, types, bool(model), settings.independent_images
-    )
+    table = _comparison(result, own_split, uncovered, saturated, design, types, bool(model), settings)
     notes = [
         *used.notes(),
         *measured.notes(names),
+        *own_shift_notes(images, measured.optics),
         *_sheet_notes(study, table, settings),
         *design_notes(design),
         *counts.notes,
@@ -277,6 +291,35 @@ def _count(
         notes=list(dict.fromkeys(notes)),
         **({"model": model.name, "non_synapse": model.non_synapse} if model else {}),
     )
+
+
+def _search_in_register(
+    images: Sequence[StudyImage],
+    optics: Optics,
+    types: Sequence[SynapseType],
+    roles: ChannelRoles,
+    used: Thresholds,
+    options: CountOptions,
+    checkpoints: Checkpoints,
+    boxes: Sequence[PictureBox],
+) -> tuple[Sequence[StudyImage], CountOptions, SearchedStudy]:
+    """Choose the reach and search the images, and do both again if some prove to have shifts of their own.
+
+    `optics` are the study's. Returns the images with their own, the options with the reach, and the search.
+    """
+    for turn in range(_MOST_SEARCHES):
+        settings, again = options, f"-moved{turn}" if turn else ""
+        if options.reach_nm is None:
+            own = {image.name: image.optics for image in images}
+            tiles = [tile.with_optics(own.get(tile.image.name, optics)) for tile in used.levels.tiles]
+            reach_nm = choose_reach(tiles, types, roles, used.values, options, checkpoints, f"reach{again}")
+            settings = options.model_copy(update={"reach_nm": reach_nm})
+        searched = SearchedStudy(images, types, roles, used, settings, checkpoints, boxes, f"puncta{again}")
+        moved = with_own_shifts(images, searched.by_image["matches"], roles, settings)
+        if moved is None or turn == _MOST_SEARCHES - 1:
+            break
+        images = moved
+    return images, settings, searched
 
 
 def _model_calls(
@@ -349,7 +392,7 @@ def _comparison(
     design: StudyDesign,
     types: Sequence[SynapseType],
     has_model: bool,
-    are_images_independent: bool,
+    options: CountOptions,
 ) -> pd.DataFrame:
     """Return the table of the comparison.
 
@@ -394,9 +437,13 @@ def _comparison(
     rivals = {
         verdicts.FOCUS: focus_rival(list(shared), types, result),
         verdicts.CROWDING: crowding_rival(uncovered, own_split, result, design.sample_of_row),
+        # A shift also lessens the detail that partners share, so it is named before bleed-through.
+        verdicts.ALIGNMENT: alignment_rival(list(shared), types, result, options.reach_nm or REACH_NM),
         verdicts.BLEED_THROUGH: bleed_through_rival(own_split, types, result, design.sample_of_row),
+        verdicts.UNEVEN_NOISE: noise_rival(list(shared), types, result),
+        verdicts.PIXEL_SIZE: pixel_rival(list(shared), result),
     }
-    return verdicts.judge(design, shared, own, rivals, confounders, hidden, are_images_independent)
+    return verdicts.judge(design, shared, own, rivals, confounders, hidden, options.independent_images)
 
 
 def _sheet_notes(study: ImageStudy, table: pd.DataFrame, settings: CountOptions) -> list[str]:

@@ -30,6 +30,9 @@ _HARMLESS_SATURATION = 0.1
 _CEILINGS = [2**bits - 1 for bits in (8, 10, 12, 14)]
 # Two bits make a factor of 4. Images that are dimmer than the rest by nearly that have another bit depth.
 _DEPTH_FACTOR = 3.5
+# Noise that reaches this many times the threshold passes it at 4.8 standard deviations, as a few peaks do in
+# every image. Beyond that, their number soon swamps the puncta.
+_MOST_NOISE = 1.25
 
 
 def image_brightness(found: Sequence[ImageCandidates], levels: ChannelLevels) -> np.ndarray:
@@ -90,6 +93,15 @@ def are_too_dim(brightness: np.ndarray) -> np.ndarray:
     Such an image may have lost its puncta, or only its light.
     """
     return np.mean(~(brightness >= _LEAST_BRIGHTNESS), axis=0) > _DIMMEST_SHARE
+
+
+def are_too_noisy(noise: np.ndarray, thresholds: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """Return (image, channel): whether its own `noise` passes a threshold that clears the study's `floor`.
+
+    The floor is that of most of the images, so a few that are far noisier would have their noise counted.
+    """
+    # A threshold at the floor may have been rounded down.
+    return (noise > _MOST_NOISE * thresholds) & (thresholds >= 0.999 * floor)
 
 
 def refuse_mixed_depths(images: Sequence[StudyImage], tops: np.ndarray, backgrounds: np.ndarray) -> None:

@@ -37,7 +37,10 @@ _TITLE = "Finding puncta"
 
 
 class SearchedStudy:
-    """Runs the first round. `by_image` and `labels` are then those of a `BatchSummary`, for all images."""
+    """Runs the first round. `by_image` and `labels` are then those of a `BatchSummary`, for all images.
+
+    `name` is that of the checkpoints.
+    """
 
     def __init__(
         self,
@@ -48,12 +51,13 @@ class SearchedStudy:
         options: CountOptions,
         checkpoints: Checkpoints,
         boxes: Sequence[PictureBox],
+        name: str,
     ) -> None:
         levels = replace(thresholds.levels, heights=(), tiles=())  # Tasks need only the levels themselves.
         least_strength = exposure.least_strength(levels) if len(images) > 1 else LeastStrength()
         then = partial(pair_batch, types, roles, levels)
         searches = search_tasks(
-            images, roles, thresholds.values, options, checkpoints, boxes, least_strength, then
+            images, roles, thresholds.values, options, checkpoints, boxes, least_strength, then, name
         )
         self._images, self._batches = images, [batch for batch, _ in searches]
         tasks = [task for _, task in searches]

@@ -187,7 +187,7 @@ def pair_batch(
         "bleed_through": optics[:, 1],
         **{
             name: np.array([getattr(each, name) for each in found])
-            for name in ("brightest", "background", "saturated", "shifts_nm")
+            for name in ("brightest", "background", "saturated", "noise", "matches", "misfits_nm")
         },
         **pairs.distances(),
     }

@@ -4,6 +4,8 @@ All are measured in some of the sampled tiles, blind to the conditions. Bleed-th
 channels is then removed by linear unmixing, since it would give every lone punctum a partner. A channel that
 is out of register is moved back, since its partners would be out of reach. The resolution tells how many
 puncta are hidden by brighter ones, for which `pairing.py` allows.
+
+The search then measures the register of every image, and one with a clear shift of its own is moved by that.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,6 +35,8 @@ _LEAST_COARSE_LEAK = 0.05
 _LEAST_ERRORS = 6
 # The leaks are estimated again in the unmixed images, until none moves by more than this, or so many times.
 _SETTLED, _MOST_ROUNDS = 0.004, 4
+# An image has a shift of its own if that passes half a voxel by this many standard errors.
+_SHIFT_ERRORS = 3
 
 
 class StudyOptics(NamedTuple):
@@ -90,24 +94,84 @@ def refuse_coarse_pixels(images: Sequence[StudyImage], options: CountOptions) ->
         )
 
 
-def refuse_shifted(
-    images: Sequence[StudyImage], shifts_nm: np.ndarray, roles: ChannelRoles, options: CountOptions
+def with_own_shifts(
+    images: Sequence[StudyImage], matches: np.ndarray, roles: ChannelRoles, options: CountOptions
+) -> list[StudyImage] | None:
+    """Add to each image's optics the shift that its own `matches` clearly show. None if no image has one."""
+    voxels = np.array([image.volume.attrs["voxel_nm"] for image in images])[:, None]
+    ways, errors = matches[:, :, 0], matches[:, :, 1]
+    is_clear = np.abs(ways) - _SHIFT_ERRORS * errors > voxels / 2
+    steps = np.where(is_clear, np.rint(ways / np.where(voxels, voxels, np.inf)), 0)
+    totals = shifts_of(images) + steps * voxels
+    # Within half of the reach, a shift loses too few partners to be worth another search.
+    matters = steps.any(axis=2) & (np.linalg.norm(ways, axis=2) >= (options.reach_nm or REACH_NM) / 2)
+    is_moved = matters & (np.abs(ways).max(axis=2) <= options.max_shift_nm)
+    is_moved[:, list(roles.searched)] = False
+    if not (options.align and is_moved.any()):
+        return None
+    moved = list(images)
+    for row, channel in np.argwhere(is_moved).tolist():
+        optics = moved[row].optics
+        shifts_nm = {**optics.shifts_nm, channel: tuple(totals[row, channel].round(1).tolist())}
+        moved[row] = replace(moved[row], optics=replace(optics, shifts_nm=shifts_nm))
+    return moved
+
+
+def shifts_of(images: Sequence[StudyImage]) -> np.ndarray:
+    """Return (image, channel, axis): how far each channel is moved back, in nanometres."""
+    shifts_nm = np.zeros((len(images), len(images[0].volume), 3))
+    for row, image in zip(shifts_nm, images, strict=True):
+        for channel, nm in image.optics.shifts_nm.items():
+            row[channel] = nm
+    return shifts_nm
+
+
+def own_shift_notes(images: Sequence[StudyImage], shared: Optics) -> list[str]:
+    """Name the images that were moved by another shift than the `shared` one."""
+    moved = [image for image in images if image.optics.shifts_nm != shared.shifts_nm]
+    if not moved:
+        return []
+    where = f" in {listing([image.name for image in moved])}" if len(images) > 1 else ""
+    return [
+        f"The presynaptic stain was out of register{where}, and was moved back by the image's own shift, of "
+        f"up to {np.linalg.norm(shifts_of(moved), axis=2).max():,.0f} nm. If the synapses truly face one "
+        "way, give --no-align."
+    ]
+
+
+def offsets_left(matches: np.ndarray, misfits_nm: np.ndarray, roles: ChannelRoles) -> np.ndarray:
+    """Return (image, channel): how far a partner channel lies from the puncta that it matches; else NaN."""
+    squares, warps = np.square(matches[:, :, 0]).sum(axis=2), np.square(misfits_nm[..., 1:]).sum(axis=2)
+    for partner in roles.partners:
+        squares[:, partner] += warps[:, [other == partner for _, other in roles.pairs]].max(axis=1)
+    return np.sqrt(squares).round()
+
+
+def refuse_misfits(
+    images: Sequence[StudyImage], misfits_nm: np.ndarray, roles: ChannelRoles, options: CountOptions
 ) -> None:
-    """Refuse images whose partners are out of reach, given the (image, pair of channels) shifts left."""
-    # Channels are moved by whole pixels, so a sound image may still seem a pixel off along both axes.
+    """Refuse images whose partners are out of reach, given the `misfits_nm` that each has left."""
     pixel_nm = np.array([max(image.volume.attrs["voxel_nm"][1:]) for image in images])
-    is_shifted = shifts_nm >= np.maximum(options.reach_nm or REACH_NM, 1.5 * pixel_nm)[:, None]
-    if options.align and is_shifted.any():
-        channels = channels_of(images[0].volume)
-        post, pre = (channels[channel] for channel in roles.pairs[shifts_nm.max(axis=0).argmax()])
-        names = [image.name for image, flags in zip(images, is_shifted, strict=True) if flags.any()]
-        where = f" in {listing(names)}" if len(images) > 1 else ""
-        raise BrainscaleError(
-            f"{pre} and {post} are out of register{where}, by up to {round(shifts_nm.max(), -2):.0f} nm, so "
-            "true partners would be missed. The shift differs between images, sections or parts of an "
-            "image, so no one correction fits. Register the channels to each other in each of those, and "
-            "count again. To count them as they are, give --no-align."
+    # Channels are moved by whole pixels, so a sound image may still seem a pixel off along both axes.
+    limits = np.maximum(options.reach_nm or REACH_NM, np.outer(pixel_nm, (1.5, 1, 1)))
+    misfits_nm = np.where(misfits_nm >= limits[:, None], misfits_nm, 0)
+    if not (options.align and misfits_nm.any()):
+        return
+    channels, (shift, turn, magnification) = channels_of(images[0].volume), misfits_nm.max(axis=(0, 1))
+    post, pre = (channels[channel] for channel in roles.pairs[misfits_nm.max(axis=(0, 2)).argmax()])
+    names = [image.name for image, nm in zip(images, misfits_nm, strict=True) if nm.any()]
+    where = f" in {listing(names)}" if len(images) > 1 else ""
+    cause = f"by up to {round(shift, -2):.0f} nm. The shift differs between sections or parts of an image"
+    if turn or magnification:
+        cause = (
+            f"by about {max(turn, magnification):.0f} nm at a usual punctum. One is "
+            f"{'turned' if turn > magnification else 'magnified'} against the other"
         )
+    raise BrainscaleError(
+        f"{pre} and {post} are out of register{where}, {cause}, so no one shift corrects it, and true "
+        "partners would be missed. Register the channels to each other, and count again. To count them as "
+        "they are, give --no-align."
+    )
 
 
 def with_optics(images: Sequence[StudyImage], optics: Optics) -> list[StudyImage]:

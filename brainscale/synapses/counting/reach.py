@@ -35,12 +35,16 @@ def choose_reach(
     thresholds: np.ndarray,
     options: CountOptions,
     checkpoints: Checkpoints,
+    name: str,
 ) -> float:
-    """Return the longest of `REACHES_NM` that suits every type, from some of the sampled `tiles`."""
+    """Return the longest of `REACHES_NM` that suits every type, from some of the sampled `tiles`.
+
+    `name` is that of the checkpoints.
+    """
     if not tiles:
         return float(REACH_NM)
     measure = partial(_sums, types, roles, thresholds)
-    parts = measure_tiles(few_tiles(tiles), measure, options, checkpoints, "reach", "Setting the reach")
+    parts = measure_tiles(few_tiles(tiles), measure, options, checkpoints, name, "Setting the reach")
     sums = np.array([part["sums"] for part in parts])
     return float(REACHES_NM[max(*map(_first_fair, sums.sum(axis=0)), _first_countable(sums))])
 

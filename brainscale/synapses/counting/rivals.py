@@ -1,4 +1,4 @@
-"""Three causes of a difference that thresholds cannot undo: focus, bleed-through and crowding.
+"""Causes of a difference that thresholds cannot undo, such as focus, bleed-through and crowding.
 
 Each is measured in every image. Each then gives a `Rival` to a true change in synapses, which is the most
 that its own change could do to every measure.
@@ -25,6 +25,8 @@ from brainscale.synapses.detection.candidates import ImageCandidates
 from brainscale.synapses.detection.densities import per_tissue
 from brainscale.synapses.detection.detector import ChannelRoles
 from brainscale.synapses.detection.geometry import gaussian_width
+from brainscale.synapses.images import voxel_measure
+from brainscale.synapses.options.detection import MAX_SHIFT_NM
 
 # Puncta over this share of their image's own bright one are measured, if there are at least this many.
 _BRIGHT_SHARE, _LEAST_PUNCTA = 0.5, 5
@@ -39,6 +41,14 @@ _PAIRED_BY_LEAK = 1.5
 # True partners share a little detail too, so a true loss lowers the estimate of bleed-through. In real images
 # that could account for up to half of the loss, and a real leak for all of its gain or more.
 _LEAST_PART_OF_LEAK = 0.75
+# With channels d apart, a count falls as exp(−(d / w)²). In real images, w was 2.5 to 2.9 times the reach.
+_ALIGNMENT_REACHES = 2.5
+# Noise that reaches r times the threshold lifts faint puncta over it. In real images with noise added, that
+# multiplied the count by up to exp(0.24 r²).
+_LIFTED_BY_NOISE = 0.3
+# In real images sampled more coarsely, densities changed as up to the 0.17th power of the pixel's area, and
+# sizes as its root, apart from what the blur of binning did.
+_PIXEL_POWER, _PIXEL_SIZE_POWER = 0.25, 1
 
 
 def image_optics(
@@ -82,8 +92,7 @@ def focus_rival(keys: Sequence[MeasureKey], types: Sequence[SynapseType], result
     Blur adds the same to the squared widths of both sides. So a side's size stands in as it would be if its
     own had changed as the other side's has, which a true change need not do.
     """
-    sides = {kind.name: (kind.pre, kind.post) for kind in types}
-    sides.setdefault(ALL, (sum((kind.pre for kind in types), ()), sum((kind.post for kind in types), ())))
+    sides = _sides(types)
     squares, tissue, measures = result["punctum_width"].values ** 2, result["inner_tissue"].values, {}
     for key in keys:
         pre, post = (squares[:, list(channels)].mean(axis=1) for channels in sides[key.type])
@@ -94,6 +103,46 @@ def focus_rival(keys: Sequence[MeasureKey], types: Sequence[SynapseType], result
         elif key.measure not in INTENSITIES:
             measures[key] = (pre * post / 1e8) ** (-_FOCUS_POWER / 4), tissue
     return Rival(measures, either_way=(TYPE_RATIO,), must_differ=True)
+
+
+def alignment_rival(
+    keys: Sequence[MeasureKey], types: Sequence[SynapseType], result: xr.Dataset, reach_nm: float
+) -> Rival:
+    """A shift that is too small to undo puts some partners out of reach, and the rest are the larger ones."""
+    offsets, sides, tissue = result["offset"].values, _sides(types), result["inner_tissue"].values
+    # A match that is further off leaves no pairs at all, as a total loss does. The findings name both.
+    kept = np.exp(
+        -np.square(np.where(offsets < MAX_SHIFT_NM, offsets, np.nan) / (_ALIGNMENT_REACHES * reach_nm))
+    )
+    measures = {key: (np.fmin.reduce(kept[:, list(sides[key.type][0])], axis=1), tissue) for key in keys}
+    return Rival(measures, (TYPE_RATIO, *SIZES), must_differ=True)
+
+
+def noise_rival(keys: Sequence[MeasureKey], types: Sequence[SynapseType], result: xr.Dataset) -> Rival:
+    """Noise lifts faint puncta over the threshold, which raises a number and may change any size."""
+    shares = result["noise"].values / np.maximum(result["threshold"].values, 1e-30)
+    sides, tissue, measures = _sides(types), result["inner_tissue"].values, {}
+    for key in keys:
+        squares = np.square(shares[:, [*sides[key.type][0], *sides[key.type][1]]]).mean(axis=1)
+        measures[key] = np.exp(np.minimum(_LIFTED_BY_NOISE * squares, 50)), tissue
+    return Rival(measures, (TYPE_RATIO, *SIZES), must_differ=True)
+
+
+def pixel_rival(keys: Sequence[MeasureKey], result: xr.Dataset) -> Rival:
+    """Wider voxels merge some puncta and sharpen others, so they may change any measure either way."""
+    voxels = np.array(list(map(voxel_measure, result["image_voxel_nm"].values)))
+    tissue = result["inner_tissue"].values
+    measures = {
+        key: (voxels ** (_PIXEL_SIZE_POWER if key.measure in SIZES else _PIXEL_POWER), tissue) for key in keys
+    }
+    return Rival(measures, tuple({key.measure for key in keys}))
+
+
+def _sides(types: Sequence[SynapseType]) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Return the presynaptic and postsynaptic channels of each type, and of all together."""
+    sides = {kind.name: (kind.pre, kind.post) for kind in types}
+    sides.setdefault(ALL, (sum((kind.pre for kind in types), ()), sum((kind.post for kind in types), ())))
+    return sides
 
 
 def bleed_through_rival(

@@ -48,8 +48,10 @@ def upgrade_counts(result: xr.Dataset) -> xr.Dataset:
         false_share=unknown,
         pair_density=by_image["density"],
         **dict.fromkeys(
-            ("brightness", "punctum_width", "bleed_through"), np.full((images, len(channels)), np.nan)
+            ("brightness", "punctum_width", "bleed_through", "noise", "offset"),
+            np.full((images, len(channels)), np.nan),
         ),
+        moved=np.zeros((images, len(channels), 3)),
         is_hidden=np.zeros(len(channels), bool),
         type_pre=np.isin(channels, result.attrs["pre"])[None],
         type_post=np.isin(channels, result.attrs["post"])[None],

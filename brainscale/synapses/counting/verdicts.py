@@ -6,7 +6,8 @@ adjusts it for the number of rows: those on numbers of synapses among themselves
 question, and the others among all rows.
 
 Nor is it a finding if a rival could explain it: crowding, in which presynaptic signal covers more of the
-tissue and hides some true partners; a difference in focus; or bleed-through between the channels.
+tissue and hides some true partners; bleed-through between the channels; or a difference in focus, in the
+channels' alignment, in noise or in the size of the pixels.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ from brainscale.synapses.counting.measures import INTENSITIES, SIZES, MeasureKey
 ALPHA = 0.05
 FINDING, EXPOSURE, CHANCE, NOISE, UNTESTED = "finding", "exposure", "chance", "noise", "untested"
 CROWDING, FOCUS, BLEED_THROUGH = "crowding", "focus", "bleed-through"
+ALIGNMENT, UNEVEN_NOISE, PIXEL_SIZE = "alignment", "uneven noise", "pixel size"
 UNCHECKED = "unchecked"
 """The verdict of every row of a result of 0.2, which allowed for neither local chance nor exposure."""
 BACKGROUND, SATURATED_PUNCTA = "background", "saturated_puncta"
@@ -89,10 +91,11 @@ def judge(
         ]
         agrees &= np.array(is_clear)
     both = np.where(agrees, np.maximum(table["p"], table["own_p"]), 1.0)
+    to_explain = set(_keys(table[both < ALPHA]))
     explained = {
-        verdict: (both < ALPHA) & _could_explain(design, rival, table, check)
+        verdict: (both < ALPHA) & _could_explain(design, rival, to_explain, table, check)
         for verdict, rival in rivals.items()
-        if (both < ALPHA).any()
+        if to_explain
     }
     for rows in explained.values():
         both[rows] = 1
@@ -113,14 +116,18 @@ def judge(
     return table[list(COLUMNS)]
 
 
-def _could_explain(design: StudyDesign, rival: Rival, *tables: pd.DataFrame) -> np.ndarray:
+def _could_explain(
+    design: StudyDesign, rival: Rival, wanted: set[MeasureKey], *tables: pd.DataFrame
+) -> np.ndarray:
     """Return whether each row's interval, in any of the `tables`, reaches a fold that the rival could give.
 
-    Those folds lie between 1 and that of the row's stand-in.
+    Those folds lie between 1 and that of the row's stand-in. Only the `wanted` measures are judged.
     """
 
     def fold_and_p(measures: StudyMeasures) -> np.ndarray:
         keys = [*MeasureKey._fields, "condition", "reference"]
+        if not (measures := {key: values for key, values in measures.items() if key in wanted}):
+            return np.full((2, len(tables[0])), np.nan)
         changes = _compared(design, measures).drop_duplicates(keys)
         return tables[0][keys].merge(changes, "left", keys)[["fold", "p"]].to_numpy(float).T
 

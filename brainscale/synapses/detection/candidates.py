@@ -27,7 +27,8 @@ from brainscale.synapses.detection.blocks import (
     search_block,
     sorted_candidates,
 )
-from brainscale.synapses.detection.detector import ChannelRoles, LeastStrength
+from brainscale.synapses.detection.detector import CHECK_NM, ChannelRoles, LeastStrength
+from brainscale.synapses.detection.kernels.registration import Match, shift_grid
 from brainscale.synapses.detection.pictures import PictureBox
 from brainscale.synapses.images import StudyImage, voxel_measure
 from brainscale.synapses.options.detection import SearchOptions
@@ -96,8 +97,15 @@ class ImageCandidates(PartnerSignals):
     """The radius of that ring."""
     puncta_detail: Mapping[int, np.ndarray]
     """(opposite channel, 2, punctum): what `shared_detail` gives for the puncta that pass the threshold."""
-    shifts_nm: np.ndarray
-    """For each of the roles' `pairs`: how far its channels are still out of register, at worst."""
+    matches: np.ndarray
+    """(channel, 2, 3): the way to where a partner channel matches the puncta, and its errors, in nm."""
+    misfits_nm: np.ndarray
+    """(pair of the roles' `pairs`, 3): how far its channels are clearly out of register, at worst.
+
+    The three are by a shift of any section or quarter of a block, by a turn, and by a magnification.
+    """
+    noise: np.ndarray
+    """By channel: the height that its noise stays under, if pixels do not share it."""
     brightest: np.ndarray
     """By channel: its greatest value."""
     background: np.ndarray
@@ -152,10 +160,12 @@ def search_tasks(
     boxes: Sequence[PictureBox],
     least_strength: LeastStrength,
     then: Callable[[list[ImageCandidates]], Any],
+    name: str = "puncta",
 ) -> list[tuple[slice, Delayed]]:
     """Return batches of the images, each with a task that gives what `then` makes of their candidates.
 
     One task searches a whole batch of small images. Each block of a larger image is a task of its own.
+    `name` is that of the checkpoints.
     """
     boxes_of: list[list[PictureBox]] = [[] for _ in images]
     for box in boxes:
@@ -170,7 +180,7 @@ def search_tasks(
             layouts.append(_ImageLayout(shape, image.volume.attrs["voxel_nm"], starts, boxes_of[number]))
             search = partial(search_block, roles, thresholds, least_strength, boxes_of[number])
             for index, start in enumerate(starts):
-                unit, read = f"puncta-{number}-{index}", block_reader(image, start, size, options)
+                unit, read = f"{name}-{number}-{index}", block_reader(image, start, size, options)
                 jobs.append(BlockJob(unit, checkpoints.is_done(unit), read, search))
         run = partial(run_jobs, checkpoints=checkpoints, near=images[batch.start].near)
         runs = [jobs] if len(jobs) == len(layouts) else [[job] for job in jobs]
@@ -237,7 +247,7 @@ def _join_blocks(
     def joined(name: str) -> np.ndarray:
         return np.concatenate([part[name] for part in parts], axis=-1) if len(parts) > 1 else parts[0][name]
 
-    measure = voxel_measure(voxel_nm)
+    measure, noise, pairs = voxel_measure(voxel_nm), joined("noise"), range(len(roles.pairs))
     return ImageCandidates(
         **{name: rows[name] for name in CANDIDATE_ARRAYS if name not in ("sizes", "is_inner", "section")},
         sizes=rows["sizes"] * np.float32(measure),
@@ -254,7 +264,9 @@ def _join_blocks(
         puncta_contrasts={c: joined(f"contrasts{c}") for c in roles.used},
         puncta_detail={c: joined(f"detail{c}") for c in roles.used},
         flank_nm=float(parts[0]["flank_nm"]),
-        shifts_nm=np.max([part["shifts_nm"] for part in parts], axis=0),
+        matches=_matches(parts, roles, channels, voxel_nm),
+        misfits_nm=np.array([np.max([part[f"misfits_nm{n}"] for part in parts], axis=0) for n in pairs]),
+        noise=np.nansum(noise, axis=1, dtype=float) / np.maximum(np.isfinite(noise).sum(axis=1), 1),
         brightest=tops,
         pictures=[
             box.joined([(part[f"picture_corner{n}"], part[f"picture{n}"]) for part in parts])
@@ -265,6 +277,24 @@ def _join_blocks(
         is_blank=is_constant | is_dark,
         blank_sections={channel: np.flatnonzero(flags) for channel, flags in blank.items() if flags.any()},
     )
+
+
+def _matches(
+    parts: Sequence[Mapping[str, np.ndarray]], roles: ChannelRoles, channels: int, voxel_nm: Sequence[float]
+) -> np.ndarray:
+    """Return an image's `matches`: the peak of all its blocks if that is clear, else their best far one."""
+    matches, grid = np.full((channels, 2, 3), np.nan), shift_grid(tuple(voxel_nm), CHECK_NM, True)
+    for partner in roles.partners:
+        measured = [(part, n) for part in parts for n, pair in enumerate(roles.pairs) if pair[1] == partner]
+        sums = (np.sum([part[f"{name}{n}"] for part, n in measured], axis=0) for name in ("around", "planes"))
+        match = grid.match(*sums)
+        if not match.is_clear:
+            far = (
+                Match(part[f"far_nm{n}"], np.zeros(3), float(part[f"far_lead{n}"])) for part, n in measured
+            )
+            match = max(match, *far, key=lambda each: each.lead)
+        matches[partner] = match.way_nm, match.errors_nm
+    return matches
 
 
 def blank_notes(found: ImageCandidates, channels: Sequence[str], image_name: str = "") -> list[str]:

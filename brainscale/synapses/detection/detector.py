@@ -23,10 +23,10 @@ from brainscale.synapses.detection.geometry import (
 )
 from brainscale.synapses.detection.kernels import puncta
 from brainscale.synapses.detection.kernels.fine_detail import shared_detail
-from brainscale.synapses.detection.kernels.levels import noise_reach
+from brainscale.synapses.detection.kernels.levels import noise_reach, white_noise_reach
 from brainscale.synapses.detection.kernels.neighbourhoods import DECOYS
 from brainscale.synapses.detection.kernels.puncta import NO_DECOY, Puncta
-from brainscale.synapses.detection.kernels.registration import moved_back, shift_grid
+from brainscale.synapses.detection.kernels.registration import NO_MATCH, moved_back, shift_grid
 from brainscale.synapses.detection.kernels.smoothing import Smoother, for_kernels
 from brainscale.synapses.detection.kernels.tissue import (
     imaged_voxels,
@@ -43,8 +43,8 @@ OFFSET_BINS = 4
 """The distance from a punctum to its partner's brightest voxel is kept in this many bins of the reach."""
 REGISTER_NM = 100
 """The step in which the shift between partner channels is measured."""
-# Every section is checked for a shift that is left, in steps this long.
-_CHECK_NM = 200
+CHECK_NM = 200
+"""The step in which every image is checked for a shift that is left."""
 # Candidates under the threshold serve only the check of exposure, and get this many decoys.
 _FEW_DECOYS = 4
 
@@ -282,7 +282,7 @@ def measure_optics(
             products = patch_products(*images, places, geometry.detail, geometry.weights)
             measured[f"products{channel}-{other}"] = np.array(np.split(products, 2, axis=-1))
             if (channel, other) in roles.pairs:
-                around = grid.around(smoothed[other][1], at)
+                around = grid.around(smoothed[other][1], at, block.corner)
                 measured[f"around{channel}-{other}"], measured[f"planes{channel}-{other}"] = around
     return measured | {"widths": np.concatenate(widths, axis=-1)}
 
@@ -372,14 +372,31 @@ class _BlockCandidates:
             "decoy_offsets": decoy_offsets,
         }
 
-    def shift_left(self, channel: int, partner: int) -> float:
-        """Return how far a partner channel is out of register along y and x: in all sections, or in one."""
-        at = self.found.at[(self.found_in == channel) & (self.strength > 1)]
-        image, grid = self.smoothed[partner], shift_grid(self.tissue.block.lengths.voxel_nm, _CHECK_NM, False)
-        parts = [grid.around(image, at[at[:, 0] == section]) for section in range(len(image))]
-        if len(parts) > 1:
-            parts.append((np.sum([sums for sums, _ in parts], 0), np.sum([counts for _, counts in parts], 0)))
-        return max(float(np.linalg.norm(grid.peak_nm(*part))) for part in parts)
+    def register(self, channel: int, partner: int) -> dict[str, np.ndarray]:
+        """Measure how far a partner channel is out of register.
+
+        `around` and `planes` are what `ShiftGrid.around` gives. If they have no clear peak, `far_nm` and
+        `far_lead` are of a `Match` further off. `misfits_nm` are as in `ImageCandidates`.
+        """
+        block, image = self.tissue.block, self.smoothed[partner]
+        at = self.found.at.compress((self.found_in == channel) & (self.strength > 1), axis=0)
+        grid, flat = (shift_grid(block.lengths.voxel_nm, CHECK_NM, has_depth) for has_depth in (True, False))
+        quarter = 2 * (2 * at[:, 1] >= image.shape[1]) + (2 * at[:, 2] >= image.shape[2])
+        parts = [grid.around(image, at.compress(quarter == n, axis=0), block.corner) for n in range(4)]
+        around, planes = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+        peaks = [grid.peak_nm(*part) for part in (*parts, (around, planes))]
+        for section in range(len(image)) if len(image) > 1 else ():
+            peaks.append(flat.peak_nm(*flat.around(image, at[at[:, 0] == section], block.corner)))
+        far = NO_MATCH if grid.match(around, planes).is_clear else grid.far_match(image, at)
+        # On one side of an image, a far shift looks like a turn or a magnification.
+        warps = np.zeros(2) if far.lead else grid.warps_nm(image, at)
+        return {
+            "around": around,
+            "planes": planes,
+            "far_nm": far.way_nm,
+            "far_lead": np.array(far.lead),
+            "misfits_nm": np.array([np.hypot(*np.transpose(peaks)[1:]).max(), *warps]),
+        }
 
     def of_channel(self, channel: int) -> dict[str, np.ndarray]:
         """Measure all the puncta of a channel in the core, as the `puncta_` fields of `ImageCandidates`."""
@@ -437,7 +454,8 @@ def search(
     the fields of `ImageCandidates`. The rest are:
     - `section`, in which each candidate peaks;
     - `heights{c}`, `peaks{c}`, `contrasts{c}` and `detail{c}`, of the puncta of each channel c in use;
-    - `sample`, the raw (channel, voxel) values at scattered voxels;
+    - `sample`, the raw (channel, voxel) values at scattered voxels, and `noise`, their `white_noise_reach`;
+    - what `register` gives for each pair of channels, with the pair's index after each name;
     - `brightest` and `at_brightest`, from which saturation and blank sections are told.
     """
     candidates, images = _BlockCandidates(block, roles, thresholds, least_strength), block.images
@@ -486,7 +504,12 @@ def search(
         "section": (found.sections + block.corner[0]).astype(np.int32),
         "is_inner": inner[found.sections, found.at[:, 1], found.at[:, 2]],
         "tallies": tallies,
-        "shifts_nm": np.array([candidates.shift_left(*channels) for channels in roles.pairs]),
+        **{
+            f"{name}{index}": values
+            for index, channels in enumerate(roles.pairs)
+            for name, values in candidates.register(*channels).items()
+        },
+        "noise": white_noise_reach(images, sample, geometry.weights, min(block.lengths.voxel_nm[1:])),
         "flank_nm": np.array(geometry.flank_nm),
         "brightest": brightest,
         "at_brightest": at_brightest,

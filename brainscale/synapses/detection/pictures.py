@@ -55,10 +55,13 @@ class PictureBox:
         for layer, channels in zip(shades, self.scale.layers, strict=True):
             for channel in channels:
                 black, white = np.float32(self.scale.black[channel]), np.float32(self.scale.white[channel])
-                brightest = np.fmax.reduce(block.corrected(channel)[*map(slice, start, stop)]).astype(
-                    np.float32
-                )
-                shade = 255 * np.fmax((brightest - black) / (white - black), 0).clip(max=1)
+                slab = block.corrected(channel)[*map(slice, start, stop)]
+                shade = (slab[0] if len(slab) == 1 else np.fmax.reduce(slab)).astype(np.float32)
+                # In place, since fresh arrays took a tenth of the time of counting a 2-D image.
+                shade -= black
+                shade /= white - black
+                np.fmax(shade, 0, out=shade).clip(max=1, out=shade)
+                shade *= 255
                 np.maximum(layer, shade.astype(np.uint8), out=layer)
         return (start + block.corner - self.start)[1:], shades
 

@@ -19,6 +19,8 @@ BACKGROUND_NM = 600
 PARTNER_BACKGROUND_NM = 1000
 # Chance is measured at decoy points this far from a punctum: beyond its own partner, but in the same tissue.
 DECOY_NM = (1200, 2000)
+# A channel is moved back by up to this much along each axis. Further off, a match may be of other structures.
+MAX_SHIFT_NM = 1500
 # From this size of pixel, puncta are as sharp as noise, and a true partner looks like bleed-through.
 COARSE_PIXEL_NM = 200
 # The default least height of a punctum, in tenths of the height of a bright one.
@@ -80,6 +82,9 @@ class CountOptions(SearchOptions):
     )
     unmix: bool = Field(True, description="Measure bleed-through between partner channels, and remove it.")
     align: bool = Field(True, description="Measure any shift between partner channels, and undo it.")
+    max_shift_nm: float = Field(
+        MAX_SHIFT_NM, ge=MAX_SHIFT_NM, description="The greatest shift that is undone, along each axis."
+    )
     coarse_pixels: bool = Field(
         False, description="Count in pixels of 200 nm or more, although densities then come out too low."
     )

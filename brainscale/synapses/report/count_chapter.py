@@ -48,11 +48,13 @@ _CITED = REFERENCES | {
 }
 # The most comparisons, and the most densities, that the findings name. The tables have them all.
 _MOST_FINDINGS = 6
-# The title and the axis of each chart of how the images were taken that needs puncta.
-_MEASURED_ON_PUNCTA = {
+# The title and the axis of each chart of how the images were taken that may have no values.
+_OPTIONAL_CHARTS = {
     "brightness": ("bright puncta", "Over the study's"),
     "punctum_width": ("width of puncta", "σ in nm, once smoothed"),
     "bleed_through": ("bleed-through", "Share of a bright punctum"),
+    "offset": ("distance from its best match", "nm"),
+    "noise": ("noise", "Height that it reaches, in grey levels"),
 }
 
 
@@ -92,7 +94,7 @@ def _capital(text: str) -> str:
 def _findings(result: xr.Dataset, conditions: pd.Series) -> list[str]:
     """Return the sentences at the head of the chapter. `conditions` has each image's, or ""."""
     rows = wording.leading_rows(result, _MOST_FINDINGS)
-    findings = [wording.uncountable_sentence(result)]
+    findings = wording.doubts(result)
     findings += [wording.comparison_sentence(result, row) for _, row in rows.iterrows()]
     if (more := result["comparison_is_finding"].sum().item() - rows["is_finding"].sum()) > 0:
         findings.append(f"The table of comparisons has {counted(more, 'more finding')}.")
@@ -250,6 +252,9 @@ def _images_table(result: xr.Dataset, sheet: pd.DataFrame) -> Block:
         columns["Dendrite, µm"] = split["dendrite_um"][image, region]
         columns["Per µm"] = per_tissue(columns["True"], columns["Dendrite, µm"])
     columns |= {f"Size, {unit}": split["size"].ravel(), "Intensity": split["intensity"].ravel()}
+    if has_far_match := wording.far_matches(result).any():
+        columns["Channels apart, nm"] = np.fmax.reduce(result["offset"].values, axis=1)[image]
+        forms["Channels apart, nm"] = "count"
     forms = dict.fromkeys(columns, "number") | forms
     if result.sizes.get("picture"):
         forms["File"] = "key"
@@ -263,6 +268,8 @@ def _images_table(result: xr.Dataset, sheet: pd.DataFrame) -> Block:
             " 'True' is the pairs beyond chance, plus the synapses that a brighter neighbour hides. It can "
             "fall below zero where there are none."
         )
+    if has_far_match:
+        caption += " 'Channels apart' is how far the presynaptic stain lies from where it matches best."
     return table("Images", caption, frame.assign(**columns), forms)
 
 
@@ -271,8 +278,8 @@ def _exposure_charts(result: xr.Dataset, conditions: pd.Series) -> list[Block]:
         return []
     charts: list[Chart] = []
     for name in (*result.attrs["post"], *result.attrs["pre"]):
-        channel = result[[*_MEASURED_ON_PUNCTA, "background", "saturated"]].sel(channel=name)
-        for variable, (title, unit) in _MEASURED_ON_PUNCTA.items():
+        channel = result[[*_OPTIONAL_CHARTS, "background", "saturated"]].sel(channel=name)
+        for variable, (title, unit) in _OPTIONAL_CHARTS.items():
             if channel[variable].notnull().any():
                 charts.append(_chart_by_image(f"{name}: {title}", unit, channel[variable].values, conditions))
         charts.append(
@@ -313,6 +320,11 @@ def _methods(subject: Subject, sheet: pd.DataFrame) -> list[str]:
         sentences.append(
             f"{channel} was moved by {shift_text(shift_nm)}, to the peak of its cross-correlation with the "
             "puncta of its partners."
+        )
+    if differs := np.count_nonzero(wording.have_own_shifts(result)):
+        sentences.append(
+            f"In {counted(differs, 'image')}, the presynaptic stain was moved by whole voxels to the peak of "
+            "that image's own cross-correlation with the postsynaptic puncta."
         )
     sentences += detector_sentences(subject)
     if len(sheet) > 1:
@@ -377,6 +389,7 @@ def _comparison_methods(result: xr.Dataset, sheet: pd.DataFrame) -> list[str]:
             "Intervals hold the ratios that a t test does not reject (Fieller, 1954). Each test was repeated "
             "with thresholds in proportion to each image's own bright puncta. A difference was a finding if "
             f"the larger p, adjusted for the number of comparisons (Holm, 1979), was under {ALPHA}, and if "
-            "its interval lay beyond the most that a change in crowding, focus or bleed-through could give."
+            "its interval lay beyond the most that a change in crowding, focus, bleed-through, alignment, "
+            "noise or pixel size could give."
         )
     return sentences

@@ -90,9 +90,12 @@ def images_table(result: xr.Dataset) -> pd.DataFrame:
     columns[tissue], columns[f"inner_{unit}"] = (split[n][image, region] for n in ("tissue", "inner_tissue"))
     for size, intensity in zip(SIZES, INTENSITIES, strict=True):
         columns[f"{size}_{unit}"], columns[intensity] = split[size].ravel(), split[intensity].ravel()
-    for variable in ("background", "saturated", "brightness", "punctum_width", "bleed_through"):
+    for variable in ("background", "saturated", "brightness", "punctum_width", "bleed_through", "noise"):
         by_channel = zip(result["channel"].values, result[variable].values.T, strict=True)
         columns |= {f"{variable}_{name}": values[image] for name, values in by_channel}
+    for name in result.attrs["pre"]:
+        columns[f"moved_nm_{name}"] = np.linalg.norm(result["moved"].sel(channel=name).values, axis=1)[image]
+        columns[f"offset_nm_{name}"] = result["offset"].sel(channel=name).values[image]
     measured = pd.DataFrame({name: _rounded(v) if v.dtype.kind == "f" else v for name, v in columns.items()})
     sheet = sheet_of(result).iloc[image].reset_index(drop=True)
     return sheet.rename(columns={name: f"sheet_{name}" for name in sheet if name in measured}).join(measured)
@@ -166,7 +169,7 @@ def _summary(result: xr.Dataset) -> tuple[str, pd.DataFrame]:
     used = thresholds_table(result)
     thresholds = ", ".join(f"{row.channel} {row.threshold:g}" for row in used.itertuples())
     sentences = [
-        wording.uncountable_sentence(result),
+        *wording.doubts(result),
         f"Counted {wording.total_text(result)} in {counted(result.sizes['image'], 'image')}, with the "
         f"thresholds {thresholds} and a reach of {result.attrs['options']['reach_nm']:g} nm.",
     ]
@@ -182,6 +185,8 @@ def _summary(result: xr.Dataset) -> tuple[str, pd.DataFrame]:
         counts = ["pre", "post", "synapses", "true_synapses", "false_share", f"per_{unit_of(result)}"]
         table = images_table(result).round({"true_synapses": 1, "false_share": 2})
         counts += [name for name in ("per_um_dendrite", TYPE_RATIO) if name in table]
+        if wording.far_matches(result).any():
+            counts += [f"offset_nm_{name}" for name in result.attrs["pre"]]
         if len(table) > _MOST_PRINTED:
             sentences.append(f"The first {_MOST_PRINTED} rows are below.")
         table = table[["file", *parts, *counts]].head(_MOST_PRINTED)

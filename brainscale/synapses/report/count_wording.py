@@ -8,11 +8,13 @@ from brainscale.design.study_design import PER_UNIT
 from brainscale.errors import listing
 from brainscale.report.chapter import counted, joined
 from brainscale.synapses.counting import verdicts
-from brainscale.synapses.counting.measures import INTENSITIES, PER_LENGTH, SIZES, TYPE_RATIO
+from brainscale.synapses.counting.exposure import are_too_noisy
+from brainscale.synapses.counting.measures import INTENSITIES, PER_LENGTH, SIZES, TYPE_RATIO, sheet_of
 from brainscale.synapses.counting.pairing import MOST_CHANCE
 from brainscale.synapses.counting.synapse_types import ALL
 from brainscale.synapses.counting.upgrade import counts_chance_pairs
-from brainscale.synapses.options.detection import COARSE_PIXEL_NM, SHORTER_REACHES_NM
+from brainscale.synapses.detection.thresholds import PARTNER_SHARE
+from brainscale.synapses.options.detection import COARSE_PIXEL_NM, MAX_SHIFT_NM, SHORTER_REACHES_NM
 from brainscale.synapses.variables import prefixed_table
 
 VERDICTS = {
@@ -21,6 +23,9 @@ VERDICTS = {
     verdicts.CROWDING: "crowding could explain it",
     verdicts.FOCUS: "focus could explain it",
     verdicts.BLEED_THROUGH: "bleed-through could explain it",
+    verdicts.ALIGNMENT: "alignment could explain it",
+    verdicts.UNEVEN_NOISE: "uneven noise could explain it",
+    verdicts.PIXEL_SIZE: "pixel size could explain it",
     verdicts.CHANCE: "within chance",
     verdicts.NOISE: "too noisy to count",
     verdicts.UNTESTED: "not tested",
@@ -29,11 +34,19 @@ VERDICTS = {
 # How each rival to a true change would give the difference.
 _RIVALS = {
     verdicts.CROWDING: "presynaptic signal covers more of the tissue where there are fewer synapses, and "
-    "hides some true partners; or the images that are too crowded to count could undo the difference",
+    "hides some true partners; or the images whose count is blank could undo the difference",
     verdicts.FOCUS: "the puncta are less sharp in one condition, and blur hides synapses and widens the rest",
     verdicts.BLEED_THROUGH: "in one condition, one channel copies more of the other's fine detail, as "
     "bleed-through does, which makes pairs of lone puncta",
+    verdicts.ALIGNMENT: "the channels lie further apart in one condition, which puts partners out of reach",
+    verdicts.UNEVEN_NOISE: "one condition is noisier, and noise lifts faint puncta over the threshold",
+    verdicts.PIXEL_SIZE: "the conditions were imaged with pixels of different sizes",
 }
+# An image has hardly any pairs beyond chance if they are within so many standard deviations of those that
+# chance makes: the first where its channels match somewhere, and the second where they do not.
+_LEAST_DEVIATIONS = 2, 3
+# In the second case they must also pass this share of its pairs. Mismatched real tissue gave up to 0.09.
+_LEAST_TRUE_SHARE = 0.12
 # The plural of each unit of replication.
 UNITS = {"specimen": "animals", "batch": "batches", "image": "images"}
 
@@ -103,6 +116,8 @@ def comparison_sentence(result: xr.Dataset, row: pd.Series) -> str:
         )
     else:
         sentence = f"In “{row['condition']}”, the {name} is {fold_and_interval} that in “{row['reference']}”"
+    if row["verdict"] == verdicts.FINDING and far_matches(result).any():
+        return f"{sentence}. That is a finding only if the channels are in register ({_test_text(row)})."
     return f"{sentence}. {_verdict_sentence(row, max(result.attrs['voxel_nm'][1:]))}"
 
 
@@ -114,8 +129,12 @@ def _fold_text(fold: float) -> str:
     return "∞" if np.isinf(fold) else f"{fold:.3g}"
 
 
+def _test_text(row: pd.Series) -> str:
+    return f"p = {row['p']:.2g}, with {UNITS[row['unit']]} as the units"
+
+
 def _verdict_sentence(row: pd.Series, pixel_nm: float) -> str:
-    test = f"p = {row['p']:.2g}, with {UNITS[row['unit']]} as the units"
+    test = _test_text(row)
     if row["verdict"] == verdicts.FINDING:
         return f"That is a finding: neither chance nor exposure nor the optics explains it ({test})."
     if row["verdict"] == verdicts.EXPOSURE:
@@ -154,12 +173,99 @@ def total_text(result: xr.Dataset) -> str:
     return f"about {counted(max(round(true), 0), 'true synapse')} from {counted(pairs, 'pair')}"
 
 
-def uncountable_sentence(result: xr.Dataset) -> str:
-    """Say that some channel is too noisy to count, or that some images are too crowded; or return ""."""
+def far_matches(result: xr.Dataset) -> np.ndarray:
+    """Return (image, channel): whether a partner channel matches the puncta, but too far off to be moved."""
+    return result["offset"].values >= MAX_SHIFT_NM
+
+
+def have_own_shifts(result: xr.Dataset) -> np.ndarray:
+    """Return whether each image was moved into register by another shift than the study's."""
+    shared = {channel: nm for channel, *nm in result.attrs.get("aligned", ())}
+    usual = [shared.get(channel, (0, 0, 0)) for channel in result["channel"].values]
+    return (result["moved"].values != usual).any(axis=(1, 2))
+
+
+def doubts(result: xr.Dataset) -> list[str]:
+    """Return the sentences that go before any count: on images with none, or with one that is in doubt."""
     if len(channels := result["channel"].values[result["is_hidden"].values]):
-        return f"These images cannot be counted: noise hides too many puncta of {joined(channels)}."
-    is_crowded = np.isnan(result["split_true_synapses"].values)
-    if counts_chance_pairs(result) or not is_crowded.any():
+        return [f"These images cannot be counted: noise hides too many puncta of {joined(channels)}."]
+    if counts_chance_pairs(result):
+        return []
+    is_noisy = are_too_noisy(*(result[name].values for name in ("noise", "threshold", "noise_floor")))
+    sentences = [
+        _far_match_sentence(result),
+        *(_unpaired_sentence(result, kind) for kind in result["type"].values),
+        _noisy_sentence(result, is_noisy),
+        _crowded_sentence(result, ~is_noisy.any(axis=1)),
+    ]
+    return list(filter(None, sentences))
+
+
+def _images_text(result: xr.Dataset, is_named: np.ndarray) -> str:
+    """Name some of the images: as all, as all those of some conditions, or one by one."""
+    if is_named.all():
+        return "these images" if len(is_named) > 1 else "this image"
+    if "condition" in (sheet := sheet_of(result)) and is_named.sum() > 1:
+        conditions = sheet["condition"][is_named].unique()
+        if not sheet["condition"][~is_named].isin(conditions).any():
+            return f"all the images of {joined(f'“{name}”' for name in conditions)}"
+    return listing(result["image"].values[is_named])
+
+
+def _far_match_sentence(result: xr.Dataset) -> str:
+    if not (is_far := far_matches(result)).any():
+        return ""
+    offsets, channels = result["offset"].values[is_far], result["channel"].values[is_far.any(axis=0)]
+    distance = " to ".join(dict.fromkeys(f"{nm / 1000:.1f}" for nm in (offsets.min(), offsets.max())))
+    limit = 500 * np.ceil(offsets.max() / 500 + 0.5)
+    without = "" if result.attrs["options"]["align"] else ", and leave out --no-align"
+    return (
+        f"In {_images_text(result, is_far.any(axis=1))}, {joined(channels)} matches the postsynaptic puncta "
+        f"only when it is moved by {distance} µm. It was not moved, so hardly any synapses are counted "
+        f"there. If the channels are out of register, give --max-shift-nm {limit:.0f}{without}."
+    )
+
+
+def _unpaired_sentence(result: xr.Dataset, kind: str) -> str:
+    """Name the images in which a type's puncta pair about as often as chance would have it."""
+    of_type = result[["split_synapses", "split_false_share"]].sel(type=kind)
+    by_region = of_type["split_synapses"].values
+    pairs = by_region.sum(axis=1)
+    false = np.where(by_region, by_region * of_type["split_false_share"].values, 0).sum(axis=1)
+    partners = result["offset"].values[:, result["type_pre"].sel(type=kind).values]
+    with_match, without = (deviations * np.sqrt(false) for deviations in _LEAST_DEVIATIONS)
+    least = np.where(
+        np.isfinite(partners).any(axis=1), with_match, np.maximum(without, _LEAST_TRUE_SHARE * pairs)
+    )
+    is_unpaired = pairs - false <= least
+    is_unpaired &= ~far_matches(result).any(axis=1) & (result["tissue"].values > 0)
+    if not is_unpaired.any():
+        return ""
+    pre, post = (side_name(result, kind, side) for side in ("pre", "post"))
+    return (
+        f"In {_images_text(result, is_unpaired)}, {pre} and {post} have hardly any pairs beyond chance, so "
+        "the density cannot be told from zero. If there should be synapses, check that both stains worked, "
+        "and that the channels show the same field, with neither flipped, turned or magnified."
+    )
+
+
+def _noisy_sentence(result: xr.Dataset, is_noisy: np.ndarray) -> str:
+    if not is_noisy.any():
+        return ""
+    shares = (result["noise"] / result["threshold"]).values[is_noisy]
+    tenths = (10 / PARTNER_SHARE * result["noise"] / result["bright_punctum"]).values[is_noisy]
+    return (
+        f"The true synapses in {_images_text(result, is_noisy.any(axis=1))} cannot be counted, and are left "
+        f"blank: the noise of {joined(result['channel'].values[is_noisy.any(axis=0)])} there reaches up to "
+        f"{shares.max():.1f} times the study's threshold. Take all the images alike, or give --threshold "
+        f"{np.ceil(tenths.max()):.0f} to count the brighter synapses alone."
+    )
+
+
+def _crowded_sentence(result: xr.Dataset, is_quiet: np.ndarray) -> str:
+    """Name the images that are blank although their noise `is_quiet`."""
+    is_crowded = np.isnan(result["split_true_synapses"].values) & is_quiet[:, None, None]
+    if not is_crowded.any():
         return ""
     images = result["image"].values[is_crowded.any(axis=(1, 2))]
     which = listing(images) if result.sizes["image"] > 1 else "this image"

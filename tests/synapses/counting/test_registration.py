@@ -1,14 +1,20 @@
 """A channel that is out of register is moved back, and images that no one shift mends are refused."""
 
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import brainscale
 from benchmarks.synapses import planted_truth
-from benchmarks.synapses.planted_truth import shifted
+from benchmarks.synapses.planted_truth import shifted, warped
 from brainscale import BrainscaleError
-from tests.synapses.counting.test_count_synapses import count, write_study
+from brainscale.report.chapter import Subject
+from brainscale.synapses.report.count_chapter import counts_chapter
+from tests.synapses.counting.test_count_synapses import compared, count, write_study
+from tests.synapses.counting.test_verdicts import headline
 from tests.synapses.planting import VOXEL, planted
 
 
@@ -41,11 +47,90 @@ def test_aligned_counts_do_not_depend_on_blocks_and_the_report_gives_the_shift(t
     assert "moved by 300 nm along y and 400 nm along x" in (tmp_path / "out/report.html").read_text()
 
 
-def test_an_image_with_a_shift_of_its_own_is_refused_by_name(tmp_path):
+def test_an_image_with_a_shift_of_its_own_is_moved_back_and_named(tmp_path):
     sheet = write_study(tmp_path, [tissue(pixels=pixels) for pixels in (0, 0, 6, 0)])
+    result = count(sheet, checkpoints=tmp_path / "saved")
+    np.testing.assert_array_equal(result["moved"].sel(channel="Synapsin", axis="x"), [0, 0, 600, 0])
+    np.testing.assert_allclose(result["density"], result["density"][0], rtol=0.03)
+    assert re.search(r"out of register in \S*2\.tif, .* up to 600 nm", result.attrs["notes"][0])
+    xr.testing.assert_equal(result, count(sheet, checkpoints=tmp_path / "saved"))
+    assert count(sheet, align=False)["density"][2] < 0.5 * result["density"][2]
+
+
+def test_an_image_whose_parts_have_other_shifts_is_refused_by_name(tmp_path):
+    volumes = [tissue((600, 600)) for _ in range(3)]
+    volumes[2].values[..., 300:] = shifted(volumes[2].values, 6)[..., 300:]
+    sheet = write_study(tmp_path, volumes)
     with pytest.raises(BrainscaleError, match=r"out of register in \S*2\.tif, by up to 600 nm"):
         count(sheet)
-    assert count(sheet, align=False).sizes["image"] == 4
+    assert count(sheet, align=False).sizes["image"] == 3
+
+
+def test_one_stack_is_moved_back_along_z(tmp_path):
+    volumes = [tissue((24, 200, 200), pixels, density=0.8) for pixels in (0, 0, 0, (5, 0, 0))]
+    moved = count(write_study(tmp_path, volumes))["moved"].sel(channel="Synapsin").values
+    np.testing.assert_allclose(moved[3] - moved[0], [350, 0, 0], atol=70)
+
+
+@pytest.mark.parametrize("pixels", [(0, 0, 20), (0, -45, 30)])
+def test_a_far_shift_stays_in_but_is_named_with_a_remedy_that_works(pixels, tmp_path):
+    sound, result = count(tissue()), count(volume := tissue(pixels=pixels))
+    nm = 100 * np.linalg.norm(pixels)
+    assert abs(result["density"].item()) < 0.1 * sound["density"].item()
+    assert f"moved by {nm / 1000:.1f} µm" in headline(result)
+    brainscale.save_result(result, tmp_path / "out")
+    assert pd.read_csv(tmp_path / "out/images.csv")["offset_nm_Synapsin"].item() == pytest.approx(nm, abs=50)
+    chapter = counts_chapter(Subject("", result))
+    assert "--max-shift-nm" in chapter.findings[0]
+    (images,) = (block for block in chapter.blocks if block.title == "Images")
+    assert "Channels apart, nm" in [column["name"] for column in images.columns]
+    mended = count(volume, max_shift_nm=float(re.search(r"--max-shift-nm (\d+)", headline(result))[1]))
+    assert mended["density"].item() == pytest.approx(sound["density"].item(), rel=0.07)
+    assert headline(mended).startswith("Counted")
+
+
+def test_a_total_loss_that_a_far_shift_would_give_is_a_finding_only_on_that_condition(tmp_path):
+    rng = np.random.default_rng(0)
+    images = [planted((300, 300), 0.4, rng, strays=(0.5, 0.3))[0].values[:, 0] for _ in range(8)]
+    groups = {"WT": images[:4], "KO": [shifted(one, 25) for one in images[4:]]}
+    text = headline(planted_truth.count(groups, 100))
+    assert text.startswith("In all the images of “KO”, Synapsin matches")
+    assert "a finding only if the channels are in register" in text
+    assert compared(planted_truth.count(groups, 100, max_shift_nm=3000)).verdict == "chance"
+
+
+def test_a_flipped_channel_is_said_to_have_no_pairs_and_sound_ones_are_not():
+    sound = tissue()
+    flipped = count(sound.copy(data=np.stack([sound.values[0, ..., ::-1], sound.values[1]])))
+    assert headline(flipped).startswith(
+        "In this image, Synapsin and PSD95 have hardly any pairs beyond chance"
+    )
+    assert flipped["offset"].isnull().all()
+    assert headline(count(sound)).startswith("Counted")
+
+
+@pytest.mark.parametrize(
+    ("warp", "word"), [({"degrees": 2}, "turned"), ({"magnification": 1.04}, "magnified")]
+)
+def test_a_turned_or_magnified_channel_is_refused(warp, word):
+    with pytest.raises(BrainscaleError, match=f"One is {word} against the other"):
+        planted_truth.count({"one": [warped(tissue().values[:, 0], **warp)]}, 100)
+
+
+@pytest.mark.parametrize("pixels", [0.5, 1, (-1, 0)])
+def test_a_small_shift_in_one_condition_of_real_tissue_is_no_finding(real_data, pixels):
+    images, nm = planted_truth.real_images()["invivo"]
+    animals = planted_truth.animals_of(images)
+    result = planted_truth.paired(animals, [shifted(one, pixels) for one in animals], nm)
+    assert compared(result).fold == pytest.approx(1, abs=0.06)
+    assert not result["comparison_is_finding"].any()
+
+
+def test_a_shift_that_is_left_in_one_condition_gets_the_verdict_of_alignment(real_data):
+    images, nm = planted_truth.real_images()["invivo"]
+    animals = planted_truth.animals_of(images)
+    groups = {"control": animals, "shifted": [shifted(one, 1) for one in animals]}
+    assert compared(planted_truth.count(groups, nm, is_paired=True, align=False)).verdict == "alignment"
 
 
 def test_real_sections_that_each_have_another_shift_are_refused(real_data):

@@ -1,8 +1,11 @@
 """What is a finding: a loss of pairs is, and a change of exposure is not."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import brainscale
 from benchmarks.synapses import planted_truth
@@ -10,6 +13,7 @@ from brainscale.design.options import DesignOptions
 from brainscale.design.study_design import StudyDesign
 from brainscale.results.kinds import with_kind
 from brainscale.synapses.counting.measures import MeasureKey
+from brainscale.synapses.counting.rivals import pixel_rival
 from brainscale.synapses.counting.verdicts import Rival, judge
 from brainscale.synapses.report.count_wording import comparison_sentence, comparison_table
 from tests.synapses.counting.test_count_synapses import compared, count, write_study
@@ -121,6 +125,56 @@ def test_blur_or_bleed_through_in_one_condition_is_no_finding(tissue, alter, ver
     assert row.verdict == verdict
     assert not result["comparison_is_finding"].any()
     assert f"{verdict} could explain it" in headline(result)
+
+
+@pytest.fixture(scope="module")
+def cultures(real_data):
+    images, nm = planted_truth.real_images()["excitatory"]
+    return images[:8], nm
+
+
+def test_more_noise_in_one_condition_is_no_finding(cultures):
+    (images, nm), rng = cultures, np.random.default_rng(0)
+    quiet, noisy = ([planted_truth.noisy(one, spread, rng) for one in images] for spread in (0, 10))
+    result = planted_truth.paired(quiet, noisy, nm)
+    assert compared(result).verdict == "uneven noise"
+    assert not result["comparison_is_finding"].any()
+    assert "uneven noise could explain it" in headline(result)
+
+
+def test_a_few_images_whose_noise_passes_the_threshold_are_blank(cultures):
+    (images, nm), rng = cultures, np.random.default_rng(0)
+    quiet, noisy = ([planted_truth.noisy(one, spread, rng) for one in images] for spread in (0, 30))
+    result = planted_truth.count({"quiet": quiet * 2, "noisy": noisy[:3]}, nm)
+    assert result["density"].isnull().values.tolist() == [False] * 16 + [True] * 3
+    assert not result["comparison_is_finding"].any()
+    assert headline(result).startswith("The true synapses in all the images of “noisy” cannot be counted")
+    assert "merge with a neighbour" not in headline(result)
+    tenths = float(re.search(r"--threshold (\d+)", headline(result))[1])
+    mended = planted_truth.count({"quiet": quiet * 2, "noisy": noisy[:3]}, nm, threshold=tenths)
+    assert mended["density"].notnull().all()
+
+
+@pytest.mark.parametrize("way", [planted_truth.binned, planted_truth.skipped])
+def test_other_pixels_in_one_condition_are_no_finding(cultures, way):
+    images, nm = cultures
+    result = planted_truth.paired(images, [way(one, 1.9) for one in images], nm, 1.9 * nm)
+    assert compared(result).p < 0.05
+    assert not result["comparison_is_finding"].any()
+
+
+@pytest.mark.parametrize(("fold", "verdict"), [(0.85, "pixel size"), (1.2, "pixel size"), (0.5, "finding")])
+def test_pixel_size_explains_a_small_difference_either_way_but_not_a_large_one(fold, verdict):
+    sheet = pd.DataFrame({"condition": np.repeat(["WT", "KO"], 4), "animal": range(8)})
+    design, spread = StudyDesign.of(sheet, DesignOptions(), "the sheet"), np.tile([0.98, 0.99, 1.01, 1.02], 2)
+    density = {MeasureKey("density", "all", "all"): (np.repeat([1, fold], 4) * spread, np.ones(8))}
+    voxels = np.repeat([[0, 100, 100], [0, 160, 160]], 4, axis=0)
+    images = xr.Dataset(
+        {"image_voxel_nm": (("image", "axis"), voxels), "inner_tissue": ("image", np.ones(8))}
+    )
+    rivals = {"pixel size": pixel_rival(list(density), images)}
+    table = judge(design, density, density, rivals, {}, set(), are_images_independent=False)
+    assert table["verdict"].tolist() == [verdict]
 
 
 def test_bleed_through_is_measured_as_its_share_whatever_the_gain():

@@ -72,6 +72,25 @@ def noise_reach(
     return _NOISE_SIGMAS * spread + _STRAY_PHOTONS * centre * photon + rounding
 
 
+def white_noise_reach(
+    images: np.ndarray, points: np.ndarray, weights: list[np.ndarray], pixel_nm: float
+) -> np.ndarray:
+    """Return (channel, point): values whose mean is the height that white noise stays under once smoothed.
+
+    This is the estimate of `noise_reach` at (n, 3) voxels alone, and so is quick enough for every image.
+    Points too near a side of the (channel, z, y, x) `images` are left out.
+    """
+    order, (height, width) = 4 if pixel_nm >= _WIDE_PIXEL_NM else 2, images.shape[2:]
+    z, y, x = points.T
+    firsts = ((z * height + y) * width + x)[(y < height - order) & (x < width - order)]
+    line = np.array([(-1) ** n * math.comb(order, n) for n in range(order + 1)])
+    steps = np.add.outer(width * np.arange(order + 1), np.arange(order + 1)).reshape(-1, 1)
+    damping = math.prod(math.sqrt(axis @ axis) for axis in weights)
+    scale = _NOISE_SIGMAS * damping * math.sqrt(math.pi / 2) / math.comb(2 * order, order)
+    patches = images.reshape(len(images), -1).take(firsts + steps, axis=1).astype(np.float32)
+    return np.abs((scale * np.outer(line, line)).astype(np.float32).ravel() @ patches)
+
+
 def _correlation_factor(smoothed: np.ndarray, white: np.ndarray) -> float:
     """Return how many times more noise outlasts the smoothing than would if pixels were independent.
 
