@@ -47,6 +47,9 @@ _RIVALS = {
 _LEAST_DEVIATIONS = 2, 3
 # In the second case they must also pass this share of its pairs. Mismatched real tissue gave up to 0.09.
 _LEAST_TRUE_SHARE = 0.12
+# A small image may be near chance for lack of puncta. So unless its whole condition is, it is named only if
+# it falls short of that condition by this many standard deviations.
+_OUTLYING_DEVIATIONS = 4
 # The plural of each unit of replication.
 UNITS = {"specimen": "animals", "batch": "batches", "image": "images"}
 
@@ -226,6 +229,13 @@ def _far_match_sentence(result: xr.Dataset) -> str:
     )
 
 
+def _are_near_chance(sums: pd.DataFrame) -> pd.Series:
+    """From rows of `pairs`, `false` ones and `matches`, return whether hardly any pairs are true."""
+    with_match, without = (deviations * np.sqrt(sums["false"]) for deviations in _LEAST_DEVIATIONS)
+    least = np.where(sums["matches"], with_match, np.maximum(without, _LEAST_TRUE_SHARE * sums["pairs"]))
+    return sums["pairs"] - sums["false"] <= least
+
+
 def _unpaired_sentence(result: xr.Dataset, kind: str) -> str:
     """Name the images in which a type's puncta pair about as often as chance would have it."""
     of_type = result[["split_synapses", "split_false_share"]].sel(type=kind)
@@ -233,11 +243,16 @@ def _unpaired_sentence(result: xr.Dataset, kind: str) -> str:
     pairs = by_region.sum(axis=1)
     false = np.where(by_region, by_region * of_type["split_false_share"].values, 0).sum(axis=1)
     partners = result["offset"].values[:, result["type_pre"].sel(type=kind).values]
-    with_match, without = (deviations * np.sqrt(false) for deviations in _LEAST_DEVIATIONS)
-    least = np.where(
-        np.isfinite(partners).any(axis=1), with_match, np.maximum(without, _LEAST_TRUE_SHARE * pairs)
-    )
-    is_unpaired = pairs - false <= least
+    own = pd.DataFrame(
+        {"pairs": pairs, "false": false, "matches": np.isfinite(partners).any(axis=1)}
+    ).dropna()
+    conditions = sheet_of(result).get("condition", pd.Series("", range(len(pairs))))
+    pooled = own.groupby(conditions).transform("sum")
+    pooled["matches"] = own["matches"].groupby(conditions).transform("mean") > 0.5
+    expected_false = own["pairs"] * pooled["false"] / pooled["pairs"]
+    stands_out = own["false"] - expected_false > _OUTLYING_DEVIATIONS * np.sqrt(own["pairs"])
+    is_named = _are_near_chance(own) & (_are_near_chance(pooled) | stands_out)
+    is_unpaired = is_named.reindex(range(len(pairs)), fill_value=False).to_numpy(bool, copy=True)
     is_unpaired &= ~far_matches(result).any(axis=1) & (result["tissue"].values > 0)
     if not is_unpaired.any():
         return ""

@@ -74,7 +74,8 @@ def test_one_stack_is_moved_back_along_z(tmp_path):
 
 @pytest.mark.parametrize("pixels", [(0, 0, 20), (0, -45, 30)])
 def test_a_far_shift_stays_in_but_is_named_with_a_remedy_that_works(pixels, tmp_path):
-    sound, result = count(tissue()), count(volume := tissue(pixels=pixels))
+    mask = np.pad(np.ones((300, 300), np.uint8), 50)  # Both channels were imaged here, even once moved.
+    sound, result = count(tissue(), mask=mask), count(volume := tissue(pixels=pixels), mask=mask)
     nm = 100 * np.linalg.norm(pixels)
     assert abs(result["density"].item()) < 0.1 * sound["density"].item()
     assert f"moved by {nm / 1000:.1f} µm" in headline(result)
@@ -84,8 +85,10 @@ def test_a_far_shift_stays_in_but_is_named_with_a_remedy_that_works(pixels, tmp_
     assert "--max-shift-nm" in chapter.findings[0]
     (images,) = (block for block in chapter.blocks if block.title == "Images")
     assert "Channels apart, nm" in [column["name"] for column in images.columns]
-    mended = count(volume, max_shift_nm=float(re.search(r"--max-shift-nm (\d+)", headline(result))[1]))
-    assert mended["density"].item() == pytest.approx(sound["density"].item(), rel=0.07)
+    mended = count(
+        volume, mask=mask, max_shift_nm=float(re.search(r"--max-shift-nm (\d+)", headline(result))[1])
+    )
+    assert mended["density"].item() == pytest.approx(sound["density"].item(), rel=0.03)
     assert headline(mended).startswith("Counted")
 
 
@@ -107,6 +110,14 @@ def test_a_flipped_channel_is_said_to_have_no_pairs_and_sound_ones_are_not():
     )
     assert flipped["offset"].isnull().all()
     assert headline(count(sound)).startswith("Counted")
+
+
+def test_one_flipped_image_is_named_but_small_sound_ones_are_not(real_data):
+    images, nm = planted_truth.real_images()["invivo"]
+    flipped = np.stack([images[0][0, ::-1], images[0][1]])
+    assert re.match(r"In \S*3\.tif, Synapsin", headline(planted_truth.count({"one": [*images, flipped]}, nm)))
+    small = [part for rows in np.split(images[0], 8, 1) for part in np.split(rows, 8, 2)][::3]
+    assert headline(planted_truth.count({"one": small}, nm)).startswith("Counted")
 
 
 @pytest.mark.parametrize(
