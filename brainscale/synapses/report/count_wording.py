@@ -199,13 +199,14 @@ def doubts(result: xr.Dataset) -> list[str]:
         _far_match_sentence(result),
         *(_unpaired_sentence(result, kind) for kind in result["type"].values),
         _noisy_sentence(result, is_noisy),
-        _crowded_sentence(result, ~is_noisy.any(axis=1)),
+        _crowded_sentence(result, is_noisy),
     ]
     return list(filter(None, sentences))
 
 
-def _images_text(result: xr.Dataset, is_named: np.ndarray) -> str:
-    """Name some of the images: as all, as all those of some conditions, or one by one."""
+def _images_text(result: xr.Dataset, flags: np.ndarray) -> str:
+    """Name the images with any (image, channel) `flags`: as all, by their conditions, or one by one."""
+    is_named = flags.sum(axis=1) > 0
     if is_named.all():
         return "these images" if len(is_named) > 1 else "this image"
     if "condition" in (sheet := sheet_of(result)) and is_named.sum() > 1:
@@ -223,7 +224,7 @@ def _far_match_sentence(result: xr.Dataset) -> str:
     limit = 500 * np.ceil(offsets.max() / 500 + 0.5)
     without = "" if result.attrs["options"]["align"] else ", and leave out --no-align"
     return (
-        f"In {_images_text(result, is_far.any(axis=1))}, {joined(channels)} matches the postsynaptic puncta "
+        f"In {_images_text(result, is_far)}, {joined(channels)} matches the postsynaptic puncta "
         f"only when it is moved by {distance} µm. It was not moved, so hardly any synapses are counted "
         f"there. If the channels are out of register, give --max-shift-nm {limit:.0f}{without}."
     )
@@ -258,9 +259,9 @@ def _unpaired_sentence(result: xr.Dataset, kind: str) -> str:
         return ""
     pre, post = (side_name(result, kind, side) for side in ("pre", "post"))
     return (
-        f"In {_images_text(result, is_unpaired)}, {pre} and {post} have hardly any pairs beyond chance, so "
-        "the density cannot be told from zero. If there should be synapses, check that both stains worked, "
-        "and that the channels show the same field, with neither flipped, turned or magnified."
+        f"In {_images_text(result, is_unpaired[:, None])}, {pre} and {post} have hardly any pairs beyond "
+        "chance, so the density cannot be told from zero. If there should be synapses, check that both "
+        "stains worked, and that the channels show the same field, with neither flipped, turned or magnified."
     )
 
 
@@ -270,16 +271,17 @@ def _noisy_sentence(result: xr.Dataset, is_noisy: np.ndarray) -> str:
     shares = (result["noise"] / result["threshold"]).values[is_noisy]
     tenths = (10 / PARTNER_SHARE * result["noise"] / result["bright_punctum"]).values[is_noisy]
     return (
-        f"The true synapses in {_images_text(result, is_noisy.any(axis=1))} cannot be counted, and are left "
+        f"The true synapses in {_images_text(result, is_noisy)} cannot be counted, and are left "
         f"blank: the noise of {joined(result['channel'].values[is_noisy.any(axis=0)])} there reaches up to "
         f"{shares.max():.1f} times the study's threshold. Take all the images alike, or give --threshold "
         f"{np.ceil(tenths.max()):.0f} to count the brighter synapses alone."
     )
 
 
-def _crowded_sentence(result: xr.Dataset, is_quiet: np.ndarray) -> str:
-    """Name the images that are blank although their noise `is_quiet`."""
-    is_crowded = np.isnan(result["split_true_synapses"].values) & is_quiet[:, None, None]
+def _crowded_sentence(result: xr.Dataset, is_noisy: np.ndarray) -> str:
+    """Name the images that are blank although no channel of theirs `is_noisy`."""
+    is_crowded = np.isnan(result["split_true_synapses"].values)
+    is_crowded[is_noisy.any(axis=1)] = False
     if not is_crowded.any():
         return ""
     images = result["image"].values[is_crowded.any(axis=(1, 2))]
