@@ -36,9 +36,10 @@ from brainscale.synapses.counting.measures import (
 from brainscale.synapses.counting.optics import (
     measure_optics,
     offsets_left,
-    own_shift_notes,
     refuse_coarse_pixels,
     refuse_misfits,
+    shared_shifts,
+    shift_notes,
     shifts_of,
     with_optics,
     with_own_shifts,
@@ -220,8 +221,8 @@ def _count(
     used = _choose_thresholds(first, levels, controls, given, roles, matched, checkpoints)
     conditions = list(study.sheet.get("condition", ()))
     previews = plan_previews(images, (roles.post, roles.pre), used.levels, matched, conditions)
-    images, settings, searched = _search_in_register(
-        images, measured.optics, types, roles, used, matched, checkpoints, previews.boxes
+    images, settings, searched, matches = _search_in_register(
+        images, measured.optics, types, roles, used, matched, checkpoints, previews.boxes, conditions
     )
     by_image = searched.by_image
     exposure.refuse_mixed_depths(
@@ -258,11 +259,12 @@ def _count(
         change = per_tissue(own_split["density"], counts.unaided["density"][..., :-1])[:, 0, :, None]
         own_split["class_density"] = result["split_class_density"].values * np.nan_to_num(change, nan=1)
     uncovered, saturated = counts.own["uncovered"][..., :-1], by_image[verdicts.SATURATED_PUNCTA]
-    table = _comparison(result, own_split, uncovered, saturated, design, types, bool(model), settings)
+    pooled = offsets_left(matches, by_image["misfits_nm"], roles)
+    table = _comparison(result, own_split, uncovered, saturated, pooled, design, types, bool(model), settings)
     notes = [
         *used.notes(),
         *measured.notes(names),
-        *own_shift_notes(images, measured.optics),
+        *shift_notes(images, names),
         *_sheet_notes(study, table, settings),
         *design_notes(design),
         *counts.notes,
@@ -282,7 +284,7 @@ def _count(
         unmixed=[
             [names[source], names[target], share] for (source, target), share in measured.optics.leaks.items()
         ],
-        aligned=[[names[channel], *nm] for channel, nm in measured.optics.shifts_nm.items()],
+        aligned=[[names[channel], *nm] for channel, nm in shared_shifts(images).items()],
         greatest_intensities=[float(column.max(initial=0)) for column in result["intensity"].values.T],
         reference=", ".join(factor.levels[0] for factor in design.factors if factor.levels),
         comparison_titles=[comparison.title for comparison in design.comparisons],
@@ -302,10 +304,12 @@ def _search_in_register(
     options: CountOptions,
     checkpoints: Checkpoints,
     boxes: Sequence[PictureBox],
-) -> tuple[Sequence[StudyImage], CountOptions, SearchedStudy]:
+    conditions: Sequence[str],
+) -> tuple[Sequence[StudyImage], CountOptions, SearchedStudy, np.ndarray]:
     """Choose the reach and search the images, and do both again if some prove to have shifts of their own.
 
-    `optics` are the study's. Returns the images with their own, the options with the reach, and the search.
+    `optics` are the study's. Returns the images with their own, the options with the reach, the search,
+    and its `pooled_matches`.
     """
     for turn in range(_MOST_SEARCHES):
         settings, again = options, f"-moved{turn}" if turn else ""
@@ -315,11 +319,12 @@ def _search_in_register(
             reach_nm = choose_reach(tiles, types, roles, used.values, options, checkpoints, f"reach{again}")
             settings = options.model_copy(update={"reach_nm": reach_nm})
         searched = SearchedStudy(images, types, roles, used, settings, checkpoints, boxes, f"puncta{again}")
-        moved = with_own_shifts(images, searched.by_image["matches"], roles, settings)
+        matches = searched.pooled_matches(conditions)
+        moved = with_own_shifts(images, matches, roles, settings)
         if moved is None or turn == _MOST_SEARCHES - 1:
             break
         images = moved
-    return images, settings, searched
+    return images, settings, searched, matches
 
 
 def _model_calls(
@@ -389,6 +394,7 @@ def _comparison(
     own_split: dict[str, np.ndarray],
     uncovered: np.ndarray,
     saturated_puncta: np.ndarray,
+    offsets: np.ndarray,
     design: StudyDesign,
     types: Sequence[SynapseType],
     has_model: bool,
@@ -397,7 +403,8 @@ def _comparison(
     """Return the table of the comparison.
 
     `own_split` is as counted with each image's own thresholds. So is `uncovered`, the (image, type, region)
-    share of the decoys that have no partner. `saturated_puncta` is a share by (image, channel).
+    share of the decoys that have no partner. `saturated_puncta` is a share by (image, channel), and
+    `offsets` are as `alignment_rival` takes them.
     """
     shared = compared_measures(split_variables(result), result, design.sample_of_row)
     channels = {kind.name: [*kind.pre, *kind.post] for kind in types}
@@ -438,7 +445,9 @@ def _comparison(
         verdicts.FOCUS: focus_rival(list(shared), types, result),
         verdicts.CROWDING: crowding_rival(uncovered, own_split, result, design.sample_of_row),
         # A shift also lessens the detail that partners share, so it is named before bleed-through.
-        verdicts.ALIGNMENT: alignment_rival(list(shared), types, result, options.reach_nm or REACH_NM),
+        verdicts.ALIGNMENT: alignment_rival(
+            list(shared), types, result, offsets, options.reach_nm or REACH_NM
+        ),
         verdicts.BLEED_THROUGH: bleed_through_rival(own_split, types, result, design.sample_of_row),
         verdicts.UNEVEN_NOISE: noise_rival(list(shared), types, result),
         verdicts.PIXEL_SIZE: pixel_rival(list(shared), result),

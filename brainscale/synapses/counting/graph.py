@@ -4,7 +4,7 @@ The first round searches and pairs. The client then settles what depends on all 
 round counts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -27,13 +27,17 @@ from brainscale.synapses.counting.pairing import offset_likelihoods
 from brainscale.synapses.counting.regions import StudyRegions
 from brainscale.synapses.counting.synapse_types import SynapseType
 from brainscale.synapses.detection.candidates import search_tasks
-from brainscale.synapses.detection.detector import ChannelRoles, LeastStrength
+from brainscale.synapses.detection.detector import CHECK_NM, ChannelRoles, LeastStrength
+from brainscale.synapses.detection.kernels.registration import shift_grid
 from brainscale.synapses.detection.pictures import PictureBox
 from brainscale.synapses.detection.thresholds import Thresholds
 from brainscale.synapses.images import StudyImage, channels_of
 from brainscale.synapses.options.detection import CountOptions
 
 _TITLE = "Finding puncta"
+# Images are pooled if they have the same condition and voxel size, and each partner channel is kept apart.
+_Cohort = tuple[str, tuple[float, ...]]
+_Pool = tuple[tuple[_Cohort, int], tuple[np.ndarray, np.ndarray]]
 
 
 class SearchedStudy:
@@ -60,6 +64,7 @@ class SearchedStudy:
             images, roles, thresholds.values, options, checkpoints, boxes, least_strength, then, name
         )
         self._images, self._batches = images, [batch for batch, _ in searches]
+        self._partners = roles.partners
         tasks = [task for _, task in searches]
         if current_client():
             self._paired = persist(*tasks)
@@ -78,6 +83,27 @@ class SearchedStudy:
         return joined_columns(
             compute(*(batch_task("candidates", _candidates, task) for task in self._paired))
         )
+
+    def pooled_matches(self, conditions: Sequence[str]) -> np.ndarray:
+        """Return the images' `matches`. Those without one get the clear one that they show together, if any.
+
+        Images are pooled within their `conditions`, since a shift in one alone would pass for a loss.
+        """
+        matches = self.by_image["matches"].copy()
+        is_unmatched = np.isnan(matches[:, :, 0, 0])
+        if np.count_nonzero(is_unmatched[:, self._partners]) < 2:
+            return matches
+        voxels = (tuple(image.volume.attrs["voxel_nm"]) for image in self._images)
+        cohorts = list(zip(conditions or [""] * len(matches), voxels, strict=True))
+        tasks = (
+            batch_task("pool", partial(_pool_batch, cohorts[batch]), paired)
+            for batch, paired in zip(self._batches, self._paired, strict=True)
+        )
+        for (cohort, partner), sums in _added(pool for pools in compute(*tasks) for pool in pools):
+            if (match := shift_grid(cohort[1], CHECK_NM, True).match(*sums)).is_clear:
+                rows = is_unmatched[:, partner] & np.array([each == cohort for each in cohorts])
+                matches[rows, partner] = match.way_nm, match.errors_nm
+        return matches
 
     def count(
         self,
@@ -110,3 +136,20 @@ class SearchedStudy:
 
 def _candidates(batch: PairedBatch) -> Columns:
     return batch.pairs.candidates()
+
+
+def _pool_batch(cohorts: Sequence[_Cohort], batch: PairedBatch) -> list[_Pool]:
+    return _added(
+        ((cohort, partner), sums)
+        for cohort, found in zip(cohorts, batch.with_faint, strict=True)
+        for partner, sums in found.unmatched.items()
+    )
+
+
+def _added(pools: Iterable[_Pool]) -> list[_Pool]:
+    """Add up the pools that have the same cohort and channel."""
+    totals: dict[tuple[_Cohort, int], tuple[np.ndarray, np.ndarray]] = {}
+    for key, (around, planes) in pools:
+        around_so_far, planes_so_far = totals.get(key, (0, 0))
+        totals[key] = around_so_far + around.astype(float), planes_so_far + planes
+    return list(totals.items())

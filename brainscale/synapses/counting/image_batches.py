@@ -162,7 +162,10 @@ class PairedBatch:
         return sum(
             values.nbytes
             for each in self.with_faint
-            for values in (*each.pictures, each.decoy_signals, each.has_room, each.heights, each.sizes)
+            for values in chain(
+                (*each.pictures, each.decoy_signals, each.has_room, each.heights, each.sizes),
+                *each.unmatched.values(),
+            )
         )
 
 

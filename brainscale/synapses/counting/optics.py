@@ -6,6 +6,7 @@ is out of register is moved back, since its partners would be out of reach. The 
 puncta are hidden by brighter ones, for which `pairing.py` allows.
 
 The search then measures the register of every image, and one with a clear shift of its own is moved by that.
+Images that are too small to show theirs are measured together with the others of their condition.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,7 @@ from brainscale.store import Checkpoints
 from brainscale.synapses.detection import detector
 from brainscale.synapses.detection.channel_levels import ChannelLevels, ImageTile, few_tiles, measure_tiles
 from brainscale.synapses.detection.detector import ChannelRoles
-from brainscale.synapses.detection.kernels.registration import shift_grid
+from brainscale.synapses.detection.kernels.registration import clear_voxels, shift_grid
 from brainscale.synapses.detection.kernels.unmixing import Leak, estimate_leak
 from brainscale.synapses.images import Optics, StudyImage, channels_of
 from brainscale.synapses.options.detection import COARSE_PIXEL_NM, REACH_NM, CountOptions
@@ -35,8 +36,6 @@ _LEAST_COARSE_LEAK = 0.05
 _LEAST_ERRORS = 6
 # The leaks are estimated again in the unmixed images, until none moves by more than this, or so many times.
 _SETTLED, _MOST_ROUNDS = 0.004, 4
-# An image has a shift of its own if that passes half a voxel by this many standard errors.
-_SHIFT_ERRORS = 3
 
 
 class StudyOptics(NamedTuple):
@@ -52,11 +51,6 @@ class StudyOptics(NamedTuple):
                 f"Bleed-through was removed before counting: {_shares_text(self.optics.leaks, channels)}. "
                 "If the stains truly mark the same spots, give --no-unmix."
             )
-        notes += [
-            f"{channels[channel]} was out of register with its partners, and was moved back by "
-            f"{shift_text(shift_nm)} before counting. If the synapses truly face one way, give --no-align."
-            for channel, shift_nm in self.optics.shifts_nm.items()
-        ]
         if self.doubted:
             notes.append(
                 f"The counts may include bleed-through: {_shares_text(self.doubted, channels)}. With pixels "
@@ -100,8 +94,7 @@ def with_own_shifts(
     """Add to each image's optics the shift that its own `matches` clearly show. None if no image has one."""
     voxels = np.array([image.volume.attrs["voxel_nm"] for image in images])[:, None]
     ways, errors = matches[:, :, 0], matches[:, :, 1]
-    is_clear = np.abs(ways) - _SHIFT_ERRORS * errors > voxels / 2
-    steps = np.where(is_clear, np.rint(ways / np.where(voxels, voxels, np.inf)), 0)
+    steps = np.rint(clear_voxels(ways, errors, voxels, least=0.5))
     totals = shifts_of(images) + steps * voxels
     # Within half of the reach, a shift loses too few partners to be worth another search.
     matters = steps.any(axis=2) & (np.linalg.norm(ways, axis=2) >= (options.reach_nm or REACH_NM) / 2)
@@ -126,17 +119,28 @@ def shifts_of(images: Sequence[StudyImage]) -> np.ndarray:
     return shifts_nm
 
 
-def own_shift_notes(images: Sequence[StudyImage], shared: Optics) -> list[str]:
-    """Name the images that were moved by another shift than the `shared` one."""
-    moved = [image for image in images if image.optics.shifts_nm != shared.shifts_nm]
-    if not moved:
-        return []
-    where = f" in {listing([image.name for image in moved])}" if len(images) > 1 else ""
-    return [
-        f"The presynaptic stain was out of register{where}, and was moved back by the image's own shift, of "
-        f"up to {np.linalg.norm(shifts_of(moved), axis=2).max():,.0f} nm. If the synapses truly face one "
-        "way, give --no-align."
-    ]
+def shared_shifts(images: Sequence[StudyImage]) -> dict[int, list[float]]:
+    """Return the channels that are moved by the same shift in all the images, each with that shift."""
+    shifts_nm = shifts_of(images)
+    is_shared = (shifts_nm == shifts_nm[0]).all(axis=(0, 2)) & shifts_nm[0].any(axis=1)
+    return {channel: shifts_nm[0, channel].tolist() for channel in np.flatnonzero(is_shared).tolist()}
+
+
+def shift_notes(images: Sequence[StudyImage], channels: Sequence[str]) -> list[str]:
+    """Say how far each channel was moved in the end, and in which images unless all were moved alike."""
+    shared, lengths, notes = shared_shifts(images), np.linalg.norm(shifts_of(images), axis=2), []
+    for channel in np.flatnonzero(lengths.any(axis=0)).tolist():
+        if channel in shared:
+            where, how_far = "with its partners", shift_text(shared[channel])
+        else:
+            names = [image.name for image, nm in zip(images, lengths[:, channel], strict=True) if nm]
+            where = "in all the images" if len(names) == len(images) else f"in {listing(names)}"
+            how_far = f"up to {lengths[:, channel].max():,.0f} nm"
+        notes.append(
+            f"{channels[channel]} was out of register {where}, and was moved back by {how_far} before "
+            "counting. If the synapses truly face one way, give --no-align."
+        )
+    return notes
 
 
 def offsets_left(matches: np.ndarray, misfits_nm: np.ndarray, roles: ChannelRoles) -> np.ndarray:

@@ -106,10 +106,17 @@ def focus_rival(keys: Sequence[MeasureKey], types: Sequence[SynapseType], result
 
 
 def alignment_rival(
-    keys: Sequence[MeasureKey], types: Sequence[SynapseType], result: xr.Dataset, reach_nm: float
+    keys: Sequence[MeasureKey],
+    types: Sequence[SynapseType],
+    result: xr.Dataset,
+    offsets: np.ndarray,
+    reach_nm: float,
 ) -> Rival:
-    """A shift that is too small to undo puts some partners out of reach, and the rest are the larger ones."""
-    offsets, sides, tissue = result["offset"].values, _sides(types), result["inner_tissue"].values
+    """A shift that is too small to undo puts some partners out of reach, and the rest are the larger ones.
+
+    `offsets` are the result's, and for an image without one, what its condition's images show together.
+    """
+    sides, tissue = _sides(types), result["inner_tissue"].values
     # A match that is further off leaves no pairs at all, as a total loss does. The findings name both.
     kept = np.exp(
         -np.square(np.where(offsets < MAX_SHIFT_NM, offsets, np.nan) / (_ALIGNMENT_REACHES * reach_nm))

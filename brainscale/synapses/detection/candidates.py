@@ -99,6 +99,8 @@ class ImageCandidates(PartnerSignals):
     """(opposite channel, 2, punctum): what `shared_detail` gives for the puncta that pass the threshold."""
     matches: np.ndarray
     """(channel, 2, 3): the way to where a partner channel matches the puncta, and its errors, in nm."""
+    unmatched: Mapping[int, tuple[np.ndarray, np.ndarray]]
+    """For each partner channel without a match, what `ShiftGrid.around` gave, to pool with other images'."""
     misfits_nm: np.ndarray
     """(pair of the roles' `pairs`, 3): how far its channels are clearly out of register, at worst.
 
@@ -248,6 +250,7 @@ def _join_blocks(
         return np.concatenate([part[name] for part in parts], axis=-1) if len(parts) > 1 else parts[0][name]
 
     measure, noise, pairs = voxel_measure(voxel_nm), joined("noise"), range(len(roles.pairs))
+    matches, unmatched = _matches(parts, roles, channels, voxel_nm)
     return ImageCandidates(
         **{name: rows[name] for name in CANDIDATE_ARRAYS if name not in ("sizes", "is_inner", "section")},
         sizes=rows["sizes"] * np.float32(measure),
@@ -264,7 +267,8 @@ def _join_blocks(
         puncta_contrasts={c: joined(f"contrasts{c}") for c in roles.used},
         puncta_detail={c: joined(f"detail{c}") for c in roles.used},
         flank_nm=float(parts[0]["flank_nm"]),
-        matches=_matches(parts, roles, channels, voxel_nm),
+        matches=matches,
+        unmatched=unmatched,
         misfits_nm=np.array([np.max([part[f"misfits_nm{n}"] for part in parts], axis=0) for n in pairs]),
         noise=np.nansum(noise, axis=1, dtype=float) / np.maximum(np.isfinite(noise).sum(axis=1), 1),
         brightest=tops,
@@ -281,20 +285,28 @@ def _join_blocks(
 
 def _matches(
     parts: Sequence[Mapping[str, np.ndarray]], roles: ChannelRoles, channels: int, voxel_nm: Sequence[float]
-) -> np.ndarray:
-    """Return an image's `matches`: the peak of all its blocks if that is clear, else their best far one."""
+) -> tuple[np.ndarray, dict[int, tuple[np.ndarray, np.ndarray]]]:
+    """Return an image's `matches` and `unmatched`.
+
+    A match is the peak of all its blocks if that is clear, else their best far one.
+    """
+    unmatched = {}
     matches, grid = np.full((channels, 2, 3), np.nan), shift_grid(tuple(voxel_nm), CHECK_NM, True)
     for partner in roles.partners:
         measured = [(part, n) for part in parts for n, pair in enumerate(roles.pairs) if pair[1] == partner]
-        sums = (np.sum([part[f"{name}{n}"] for part, n in measured], axis=0) for name in ("around", "planes"))
-        match = grid.match(*sums)
+        around, planes = (
+            np.sum([part[f"{name}{n}"] for part, n in measured], axis=0) for name in ("around", "planes")
+        )
+        match = grid.match(around, planes)
         if not match.is_clear:
             far = (
                 Match(part[f"far_nm{n}"], np.zeros(3), float(part[f"far_lead{n}"])) for part, n in measured
             )
             match = max(match, *far, key=lambda each: each.lead)
         matches[partner] = match.way_nm, match.errors_nm
-    return matches
+        if not match.lead:
+            unmatched[partner] = around, planes
+    return matches, unmatched
 
 
 def blank_notes(found: ImageCandidates, channels: Sequence[str], image_name: str = "") -> list[str]:

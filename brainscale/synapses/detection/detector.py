@@ -26,7 +26,13 @@ from brainscale.synapses.detection.kernels.fine_detail import shared_detail
 from brainscale.synapses.detection.kernels.levels import noise_reach, white_noise_reach
 from brainscale.synapses.detection.kernels.neighbourhoods import DECOYS
 from brainscale.synapses.detection.kernels.puncta import NO_DECOY, Puncta
-from brainscale.synapses.detection.kernels.registration import NO_MATCH, moved_back, shift_grid
+from brainscale.synapses.detection.kernels.registration import (
+    NO_MATCH,
+    clear_voxels,
+    moved_back,
+    resampled,
+    shift_grid,
+)
 from brainscale.synapses.detection.kernels.smoothing import Smoother, for_kernels
 from brainscale.synapses.detection.kernels.tissue import (
     imaged_voxels,
@@ -47,6 +53,8 @@ CHECK_NM = 200
 """The step in which every image is checked for a shift that is left."""
 # Candidates under the threshold serve only the check of exposure, and get this many decoys.
 _FEW_DECOYS = 4
+# Channels that lie closer than this many voxels share nearly all the fine detail that they would in register.
+_DETAIL_VOXELS = 0.25
 
 
 @dataclass(frozen=True)
@@ -300,6 +308,8 @@ class _BlockCandidates:
         self.roles, self.thresholds, self.least_signal = roles, thresholds, least.in_any_image
         self.smoothed: dict[int, np.ndarray] = {}
         self.by_channel: dict[int, Puncta] = {}
+        # By pair of channels: the voxels from the first's puncta to where `register` found that they match.
+        self._steps_left: dict[tuple[int, int], np.ndarray] = {}
         # Partners come last, so that they are still in the cache when they are looked up.
         for channel in sorted(roles.used, key=lambda c: c not in roles.searched):
             both = tissue.smooth(block.corrected(channel))
@@ -387,7 +397,11 @@ class _BlockCandidates:
         peaks = [grid.peak_nm(*part) for part in (*parts, (around, planes))]
         for section in range(len(image)) if len(image) > 1 else ():
             peaks.append(flat.peak_nm(*flat.around(image, at[at[:, 0] == section], block.corner)))
-        far = NO_MATCH if grid.match(around, planes).is_clear else grid.far_match(image, at)
+        match = grid.match(around, planes)
+        steps = clear_voxels(match.way_nm, match.errors_nm, np.array(block.lengths.voxel_nm), _DETAIL_VOXELS)
+        if steps.any():
+            self._steps_left |= {(channel, partner): steps, (partner, channel): -steps}
+        far = NO_MATCH if match.is_clear else grid.far_match(image, at)
         # On one side of an image, a far shift looks like a turn or a magnification.
         warps = np.zeros(2) if far.lead else grid.warps_nm(image, at)
         return {
@@ -399,13 +413,19 @@ class _BlockCandidates:
         }
 
     def of_channel(self, channel: int) -> dict[str, np.ndarray]:
-        """Measure all the puncta of a channel in the core, as the `puncta_` fields of `ImageCandidates`."""
+        """Measure all the puncta of a channel in the core, as the `puncta_` fields of `ImageCandidates`.
+
+        Call `register` first. A leak that lies one pixel off still makes pairs but shares hardly any fine
+        detail, so that is compared where the channels match, even if they are not counted there.
+        """
         (at, heights, _), geometry = self.tissue.held(self.by_channel[channel]), self.tissue.geometry
         block, opposite = self.tissue.block, self.roles.opposite(channel)
         passing = at.compress(heights > self.thresholds[channel], axis=0)
         detail = np.empty((len(opposite), 2, len(passing)), np.float32)
         for row, other in zip(detail, opposite, strict=True):
             source, target = for_kernels(block.corrected(channel)), for_kernels(block.corrected(other))
+            if (channel, other) in self._steps_left:
+                target = resampled(target, self._steps_left[channel, other])
             row[:] = shared_detail(source, target, passing, geometry.detail)
         return {
             f"heights{channel}": heights,
@@ -496,6 +516,7 @@ def search(
         labels = tissue.labels_at(on_side.at)[tissue.strengths(on_side, thresholds[channels]) > 1]
         tallies[:, column] = np.bincount(np.searchsorted(amounts["labels"], labels), minlength=len(tallies))
     brightest, at_brightest = _brightest_voxels(images[:, *block.core])
+    registers = [candidates.register(*channels) for channels in roles.pairs]
     return {
         "at": centres.astype(np.int32),
         "label": tissue.labels_at(found.at),
@@ -504,11 +525,7 @@ def search(
         "section": (found.sections + block.corner[0]).astype(np.int32),
         "is_inner": inner[found.sections, found.at[:, 1], found.at[:, 2]],
         "tallies": tallies,
-        **{
-            f"{name}{index}": values
-            for index, channels in enumerate(roles.pairs)
-            for name, values in candidates.register(*channels).items()
-        },
+        **{f"{name}{n}": values for n, each in enumerate(registers) for name, values in each.items()},
         "noise": white_noise_reach(images, sample, geometry.weights, min(block.lengths.voxel_nm[1:])),
         "flank_nm": np.array(geometry.flank_nm),
         "brightest": brightest,

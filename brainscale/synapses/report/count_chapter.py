@@ -324,7 +324,8 @@ def _methods(subject: Subject, sheet: pd.DataFrame) -> list[str]:
     if differs := np.count_nonzero(wording.have_own_shifts(result)):
         sentences.append(
             f"In {counted(differs, 'image')}, the presynaptic stain was moved by whole voxels to the peak of "
-            "that image's own cross-correlation with the postsynaptic puncta."
+            "its cross-correlation with the postsynaptic puncta: in that image, or, if it showed none, in "
+            "all such images of its condition."
         )
     sentences += detector_sentences(subject)
     if len(sheet) > 1:

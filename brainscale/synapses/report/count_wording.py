@@ -182,7 +182,7 @@ def far_matches(result: xr.Dataset) -> np.ndarray:
 
 
 def have_own_shifts(result: xr.Dataset) -> np.ndarray:
-    """Return whether each image was moved into register by another shift than the study's."""
+    """Return whether each image was moved into register by a shift that not all the images share."""
     shared = {channel: nm for channel, *nm in result.attrs.get("aligned", ())}
     usual = [shared.get(channel, (0, 0, 0)) for channel in result["channel"].values]
     return (result["moved"].values != usual).any(axis=(1, 2))
@@ -261,7 +261,8 @@ def _unpaired_sentence(result: xr.Dataset, kind: str) -> str:
     return (
         f"In {_images_text(result, is_unpaired[:, None])}, {pre} and {post} have hardly any pairs beyond "
         "chance, so the density cannot be told from zero. If there should be synapses, check that both "
-        "stains worked, and that the channels show the same field, with neither flipped, turned or magnified."
+        "stains worked, and that the channels show the same field, with neither shifted, flipped, turned "
+        "or magnified."
     )
 
 

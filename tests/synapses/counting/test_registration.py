@@ -1,15 +1,20 @@
 """A channel that is out of register is moved back, and images that no one shift mends are refused."""
 
 import re
+import tempfile
+from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import xarray as xr
 
 import brainscale
 from benchmarks.synapses import planted_truth
-from benchmarks.synapses.planted_truth import shifted, warped
+from benchmarks.synapses.planted_truth import destroyed, leaking, shifted, warped
 from brainscale import BrainscaleError
 from brainscale.report.chapter import Subject
 from brainscale.synapses.report.count_chapter import counts_chapter
@@ -142,6 +147,52 @@ def test_a_shift_that_is_left_in_one_condition_gets_the_verdict_of_alignment(rea
     animals = planted_truth.animals_of(images)
     groups = {"control": animals, "shifted": [shifted(one, 1) for one in animals]}
     assert compared(planted_truth.count(groups, nm, is_paired=True, align=False)).verdict == "alignment"
+
+
+@pytest.mark.parametrize(("share", "pixels"), [(0.3, 3), (0.15, 4), (0.3, 1), (0.3, 0.5)])
+def test_a_leak_that_is_shifted_with_its_channel_in_one_condition_is_no_finding(real_data, share, pixels):
+    images, nm = planted_truth.real_images()["excitatory"]
+    altered = [shifted(leaking(one, share, 1), pixels) for one in images[:8]]
+    result = planted_truth.paired(images[:8], altered, nm)
+    assert compared(result).verdict == "bleed-through"
+    assert not result["comparison_is_finding"].any()
+
+
+def test_the_note_names_the_images_that_were_moved_and_not_those_that_lay_in_register(tmp_path):
+    # Most of the images are shifted, so the first is moved with the study and then back again.
+    result = count(write_study(tmp_path, [tissue(pixels=pixels) for pixels in (0, 6, 6, 6)]))
+    (note,) = (note for note in result.attrs["notes"] if "out of register" in note)
+    assert re.findall(r"(\d)\.tif", note) == ["1", "2", "3"]
+    assert "up to 600 nm" in note
+    assert not result.attrs["aligned"]
+
+
+def tiled_study(side, alter, **options):
+    """Count real tissue in tiles too small to show their own shifts, with every other animal altered."""
+    images, nm = planted_truth.real_images()["invivo"]
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for animal, image in enumerate(planted_truth.animals_of(images)):
+            whole = alter(image) if animal % 2 else image
+            for y, x in product(range(0, image.shape[1], side), repeat=2):
+                rows.append((Path(folder, f"{len(rows)}.tif"), ("WT", "KO")[animal % 2], animal))
+                tifffile.imwrite(rows[-1][0], whole[:, y : y + side, x : x + side], metadata={"axes": "CYX"})
+        sheet = pd.DataFrame(rows, columns=["file", "condition", "animal"])
+        options |= {"channels": "Synapsin,PSD95", "voxel_nm": (nm, nm), "pictures": 0, "gallery": 0}
+        return brainscale.count_synapses(sheet, **options)
+
+
+@pytest.mark.parametrize("side", [256, 128])
+def test_small_images_are_moved_by_the_shift_that_their_condition_shows(real_data, side):
+    sound, result = (tiled_study(side, partial(shifted, pixels=pixels)) for pixels in (0, 3))
+    assert not sound["moved"].any()
+    assert compared(result).fold == pytest.approx(compared(sound).fold, rel=0.1)
+    assert not result["comparison_is_finding"].any()
+
+
+def test_a_half_loss_in_small_shifted_images_stays_a_finding(real_data):
+    result = tiled_study(256, lambda one: shifted(destroyed(one, 0.5, 141.3), 3))
+    assert compared(result).verdict == "finding"
 
 
 def test_real_sections_that_each_have_another_shift_are_refused(real_data):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 # The peak is sought this far along (z, y, x).
 _FURTHEST_NM = (800, 1600, 1600)
@@ -31,6 +31,8 @@ _LEAST_GROUPS = 24
 _LEAST_NEAR_ERRORS = 3
 # One that was sought in a whole block must pass this many, as chance does once in 400 million places.
 _LEAST_FAR_ERRORS = 8
+# A match shows a shift along an axis if it passes some share of a voxel by this many standard errors.
+_SHIFT_ERRORS = 3
 # A turn or a magnification is tried at these displacements of the puncta, as roots of their mean squares.
 _WARP_STEP_NM = 200
 _WARPS_NM = _WARP_STEP_NM * np.arange(-12.0, 13)
@@ -50,6 +52,14 @@ class Match(NamedTuple):
 
 
 NO_MATCH = Match(np.full(3, np.nan), np.full(3, np.nan), 0.0)
+
+
+def clear_voxels(
+    ways_nm: np.ndarray, errors_nm: np.ndarray, voxel_nm: np.ndarray, least: float
+) -> np.ndarray:
+    """Return the ways of matches in voxels, along the axes where they clearly pass the `least`; else 0."""
+    is_clear = np.abs(ways_nm) - _SHIFT_ERRORS * errors_nm > least * voxel_nm
+    return np.where(is_clear, ways_nm / np.where(voxel_nm, voxel_nm, np.inf), 0)
 
 
 class ShiftGrid:
@@ -259,4 +269,16 @@ def moved_back(image: np.ndarray, shift: np.ndarray) -> np.ndarray:
         tuple(map(slice, each.clip(0), image.shape + each.clip(max=0))) for each in (-shift, shift)
     )
     np.copyto(moved[target], image[source], where=image.dtype.kind != "f" or np.isfinite(image[source]))
+    return moved
+
+
+def resampled(image: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """As `moved_back`, but also by parts of a pixel along y and x. Lanczos's kernel keeps the fine detail."""
+    whole = np.rint(shift).astype(int)
+    moved = moved_back(image, whole).astype(np.float32, copy=False)
+    for axis in (1, 2):
+        if part := shift[axis] - whole[axis]:
+            away = np.arange(-3, 4) - part
+            weights = np.sinc(away) * np.sinc(away / 3) * (np.abs(away) < 3)
+            moved = ndimage.correlate1d(moved, weights / weights.sum(), axis)
     return moved
