@@ -266,3 +266,18 @@ def test_three_genes_are_not_scaled_by_their_sum():
     # Maps and pictures must read the counts as the scores did.
     (run,) = result_log_counts(atlas, result, atlas["present"].values).rows(whole_sections=True)
     assert run.matrix.compute().toarray() == pytest.approx(np.log1p(data.X), abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flat_gene_is_no_marker_where_a_bright_one_falls(seed):
+    """At equal depth, each of the nine flat genes is twice as high in B. Its raw counts are not."""
+    random, region = np.random.default_rng(seed), np.repeat(list("AB"), 1000)
+    rates = np.full((2000, 10), 5.0)
+    rates[region == "A", 0] = 60
+    position = np.column_stack([np.arange(2000), 1000 * random.random(2000)])
+    data = anndata.AnnData(random.poisson(rates).astype(np.float32), obsm={"spatial": position})
+    data.obs["region"], data.var_names = region, [f"g{gene}" for gene in range(10)]
+    genes = gene_table(find_markers(brainscale.read_atlas(data, label_column="region")))
+    assert genes.loc[genes["is_enriched"], ["gene", "region", "is_marker"]].values.tolist() == [
+        ["g0", "A", True]
+    ]

@@ -14,9 +14,11 @@ from brainscale.markers.scoring.kernels.thresholds import (
     HOLDING_Z,
     LEAST_CHANGE,
     LEAST_CONTRAST,
+    LEAST_RAW_LEAD,
     is_seen_enough,
 )
 from brainscale.stats.contrast import (
+    AMOUNT,
     COUNT,
     DETECTED,
     SQUARES,
@@ -125,7 +127,7 @@ def score_genes(
     change = fold_change(in_region, in_background)
     stands_out &= is_seen & (correlation > 0) & (change >= least_change)
     # In shallow tissue, scaling to one depth lifts whatever is lost least, though there is less of it.
-    stands_out &= in_region[RAW] * in_background[COUNT] > in_background[RAW] * in_region[COUNT]
+    stands_out &= _is_higher_raw(in_region, in_background - in_region)
     is_enriched = stands_out & (correlation >= LEAST_CONTRAST) & (change >= LEAST_CHANGE)
     is_particular = is_enriched & leads.is_ahead
     # Each fold's gene has the variance 1 in its training set, so that the folds weigh alike.
@@ -157,3 +159,16 @@ def score_genes(
         (by_unit.z >= HOLDING_Z).sum(axis=1, dtype=np.int16),
     )
     return ScoredBlock(scores, best_genes, best_markers, stands_out, is_enriched, is_particular)
+
+
+def _is_higher_raw(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """From the moments of a region and of the rest: whether it has more of a gene, before any scaling.
+
+    Scaling to one depth lifts a flat gene wherever the others fall. Its raw counts are then equal, and would
+    be higher by chance half of the time. So counts must lead by a margin, and by Poisson standard errors.
+    """
+    ours, theirs = ratio(inside[RAW], inside[COUNT]), ratio(outside[RAW], outside[COUNT])
+    if len(inside) == AMOUNT + 1:  # These are no counts, and were never scaled.
+        return ours > theirs
+    error = np.sqrt(ratio(inside[RAW] + outside[RAW], inside[COUNT] * outside[COUNT]).clip(0))
+    return ours - LEAST_RAW_LEAD * theirs > HOLDING_Z * error
