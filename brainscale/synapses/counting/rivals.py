@@ -38,6 +38,9 @@ _SIZE_POWER = 4
 # Bleed-through of a share a of a bright punctum made pairs of up to 1.3 a of the lone puncta, in real tissue
 # and in simulation.
 _PAIRED_BY_LEAK = 1.5
+# True partners give up to this estimate. Beyond it there is a leak, and the estimate may be far too low: in
+# real images, interpolating one channel hid nearly two thirds of the detail that had leaked into it.
+_SHARED_BY_PARTNERS, _HIDDEN_BY_BLUR = 0.05, 2
 # True partners share a little detail too, so a true loss lowers the estimate of bleed-through. In real images
 # that could account for up to half of the loss, and a real leak for all of its gain or more.
 _LEAST_PART_OF_LEAK = 0.75
@@ -165,6 +168,7 @@ def bleed_through_rival(
     `own` is the split by type and region, with each image's own thresholds.
     """
     tissue, leaks = own["inner_tissue"][:, None], result["bleed_through"].values
+    leaks = leaks + _HIDDEN_BY_BLUR * np.maximum(leaks - _SHARED_BY_PARTNERS, 0)
     directions = []
     for source, target in (("pre", "post"), ("post", "pre")):
         puncta = np.nan_to_num(per_tissue(own[source], own["tissue"][:, None]))

@@ -149,7 +149,7 @@ def test_a_shift_that_is_left_in_one_condition_gets_the_verdict_of_alignment(rea
     assert compared(planted_truth.count(groups, nm, is_paired=True, align=False)).verdict == "alignment"
 
 
-@pytest.mark.parametrize(("share", "pixels"), [(0.3, 3), (0.15, 4), (0.3, 1), (0.3, 0.5)])
+@pytest.mark.parametrize(("share", "pixels"), [(0.3, 3), (0.15, 4), (0.3, 1), (0.3, 0.5), (0.3, (0.5, 0.5))])
 def test_a_leak_that_is_shifted_with_its_channel_in_one_condition_is_no_finding(real_data, share, pixels):
     images, nm = planted_truth.real_images()["excitatory"]
     altered = [shifted(leaking(one, share, 1), pixels) for one in images[:8]]
