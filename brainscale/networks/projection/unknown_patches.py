@@ -64,7 +64,7 @@ def unknown_patches(
     most_spread = _PLAUSIBLE_SPREAD * min(fit.gain_spread for fit in fits)
     depth = float(np.median(counts.sum(axis=1)))
     found = [
-        _unknown_groups(fit, around, _class_gaps(fit, known_class, depth))
+        _unknown_groups(fit, around, _class_gaps(fit, known_class, depth), counts, known)
         for fit in fits
         if fit.gain_spread <= most_spread
     ]
@@ -131,19 +131,26 @@ def _telling_genes(counts: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
     return ((counts / (counts + dispersion)) ** 2).sum(axis=-1)
 
 
+def _distances(counts: np.ndarray, profiles: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+    """The mean squared log fold between `(gene,)` counts and each profile, at the depth of those counts."""
+    profiles = counts.sum() * profiles / (profiles.sum(axis=1, keepdims=True) + 1e-9)
+    squares = (_folds(counts, profiles, dispersion) ** 2).sum(axis=1)
+    return squares / (_telling_genes((counts + profiles) / 2, dispersion) + 1e-9)
+
+
 def _class_gaps(fit: _PatchFit, known_class: np.ndarray, depth: float) -> np.ndarray:
     """Each profile's distance from the nearest of another class, as a patch of this depth would show it."""
     profiles = depth * fit.profiles / fit.profiles.sum(axis=1, keepdims=True)
     gaps = np.empty(len(profiles))
     for index, profile in enumerate(profiles):
-        others = profiles[known_class != known_class[index]]
-        squares = (_folds(profile, others, fit.dispersion) ** 2).sum(axis=1)
-        distances = squares / (_telling_genes((profile + others) / 2, fit.dispersion) + 1e-9)
+        distances = _distances(profile, profiles[known_class != known_class[index]], fit.dispersion)
         gaps[index] = distances.min(initial=_ENOUGH_DISTANCE / LEAST_RATIO)
     return gaps
 
 
-def _unknown_groups(fit: _PatchFit, around: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+def _unknown_groups(
+    fit: _PatchFit, around: np.ndarray, gaps: np.ndarray, counts: np.ndarray, known: np.ndarray
+) -> np.ndarray:
     """`(patch,)`: whether it is in an unknown group. Groups are grown from the worst patches first."""
     products = fit.residuals @ fit.residuals.T
     squares = products.diagonal().copy()
@@ -160,7 +167,10 @@ def _unknown_groups(fit: _PatchFit, around: np.ndarray, gaps: np.ndarray) -> np.
         distance = products[np.ix_(group, group)].sum() / 2 / pairs
         gap = np.average(gaps, weights=fit.weights[group].sum(axis=0))
         error = noise * squares[group].mean() / np.sqrt(pairs)
-        if distance - _STANDARD_ERRORS * error > LEAST_RATIO * gap:
+        # If no trusted patch lies in a known region, the gains of its own genes can fall to zero, and it then
+        # seems unknown. So a group must also be far from the known profiles as they are.
+        without_gains = _distances(counts[group].mean(axis=0), known, fit.dispersion).min()
+        if min(distance - _STANDARD_ERRORS * error, without_gains) > LEAST_RATIO * gap:
             is_unknown[group] = True
             products[group] = products[:, group] = 0  # They must not lend their distance to a later group.
     return is_unknown
