@@ -1,7 +1,7 @@
 """What sets a whole section apart from the others, within the leaves that they share.
 
 A joint fit puts that down to technique, so that animals can share domains. The counts cannot show whether it
-was right to, since two donors differ by more than two cortical layers do. The names of the genes often can,
+was right to, since two donors differ as much as two cortical layers do. The names of the genes often can,
 so the result keeps them.
 """
 

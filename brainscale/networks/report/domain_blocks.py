@@ -20,6 +20,8 @@ from brainscale.schema import place_noun
 # The genes that stand beside a leaf of the tree, and the most leaves that can still be read.
 _GENES_OF_LEAF = 4
 _MOST_DRAWN_LEAVES = 200
+# The genes that the findings name for the section that stands furthest apart.
+_GENES_OF_SECTION = 4
 
 
 def domain_noun(result: xr.Dataset) -> str:
@@ -65,7 +67,7 @@ def _section_findings(result: xr.Dataset) -> list[str]:
     if genes.empty:
         return []
     section = np.log(genes["fold"]).groupby(genes["slice"]).sum().idxmax()
-    plainest = genes[genes["slice"] == section].head(_GENES_OF_LEAF)
+    plainest = genes[genes["slice"] == section].head(_GENES_OF_SECTION)
     return [
         f"To share {domain_noun(result)}s, what is raised throughout a section was put down to technique or "
         f"to its animal. That is greatest in section {plainest['slice_name'].iloc[0]}: "

@@ -20,7 +20,8 @@ cannot be made out in a picture of it."""
 LEAST_LEAD = 1.2
 """The fold over its runner-up region that a marker needs."""
 LEAST_RAW_LEAD = 1.05
-"""The fold over the background that it needs in raw counts. Among many places, errors ask for nothing."""
+"""The fold over the background that it needs in raw counts. Among many places the standard error is so
+small that a flat gene would pass on it alone."""
 LEAST_REPEATED = 0.5
 """The share of an experiment's contrast that the gene's other experiments must reach."""
 LEAST_SEPARATION = 0.5
